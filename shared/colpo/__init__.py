@@ -1,0 +1,1 @@
+"""The library behind Colpo's services."""

@@ -1,0 +1,1 @@
+"""The lab's words and rules, free of I/O."""

@@ -1,0 +1,15 @@
+"""The errors that people are meant to read."""
+
+
+class ColpoError(Exception):
+    """A user's mistake or a state of affairs, told in one clear line and never as a traceback."""
+
+
+class Unusable(ColpoError):
+    """Input that cannot be trusted. The message is its cause, and may quote patient data."""
+
+
+def quoted(value: object) -> str:
+    """Someone's value, short and printable enough to stand in a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

@@ -1,0 +1,69 @@
+"""HPV types and the groups in which tests report them.
+
+A group is a set of types of which at least one is present: `16` is a group of one.
+"""
+
+import re
+from collections.abc import Iterable
+
+from colpo.domain.errors import Unusable, quoted
+from colpo.domain.vocabulary import Assay, plain
+
+Group = frozenset[int]
+
+# The 35 types and their risk classes are those of Bountris et al. 2014, section 2.1.
+PAPER_HIGH_RISK: Group = frozenset(
+    {16, 18, 26, 31, 33, 35, 39, 45, 51, 52, 53, 56, 58, 59, 66, 68, 73, 82, 85}
+)
+LOW_RISK: Group = frozenset({6, 11, 40, 42, 43, 44, 54, 61, 62, 70, 71, 72, 81, 83, 84, 89})
+EVERY_TYPE: Group = frozenset(range(1, 256))
+HIGH_RISK: Group = EVERY_TYPE - LOW_RISK  # A type that the paper does not class is taken seriously.
+HPV_16_18: Group = frozenset({16, 18})
+OTHER_HIGH_RISK: Group = HIGH_RISK - HPV_16_18
+NASBA_TYPES: Group = frozenset({16, 18, 31, 33, 45})
+
+HIGH_RISK_SOUGHT = {Assay.HPV_DNA: HIGH_RISK, Assay.NASBA: NASBA_TYPES}
+
+_NAMES = {HIGH_RISK: "high_risk", OTHER_HIGH_RISK: "other_hr", LOW_RISK: "low_risk"}
+_NAMED = {
+    **dict.fromkeys(["highrisk", "hr"], HIGH_RISK),
+    **dict.fromkeys(["otherhr", "hrother", "otherhighrisk", "other"], OTHER_HIGH_RISK),
+    **dict.fromkeys(["lowrisk", "lr"], LOW_RISK),
+}
+_FILLER = re.compile(r"hpv|(geno)?types?", re.IGNORECASE)
+_NUMBERS = re.compile(r"[\s-]*\d{1,3}(\s*/[\s-]*\d{1,3})*\s*", re.ASCII)
+# A space separates two numbers, but not the words of "other hr" or the halves of "18 / 45".
+_SEPARATOR = re.compile(r"[,;+&|]|\band\b|(?<=\d)\s+(?=[^\s/])", re.IGNORECASE)
+
+
+def read_groups(text: str) -> frozenset[Group]:
+    """The groups in text such as `HPV-16, 18/45, other_hr`."""
+    groups = frozenset(_read_group(part) for part in _SEPARATOR.split(text) if part.strip())
+    if not groups:
+        raise Unusable(f"{quoted(text)} names no HPV type")
+    return groups
+
+
+def _read_group(text: str) -> Group:
+    bare = _FILLER.sub("", text)
+    if named := _NAMED.get(plain(bare)):
+        return named
+    if _NUMBERS.fullmatch(bare):
+        group = frozenset(map(int, re.findall(r"\d+", bare)))
+        if group <= EVERY_TYPE:
+            return group
+    raise Unusable(f"{quoted(text.strip())} is not an HPV type or group")
+
+
+def name_groups(groups: Iterable[Group]) -> list[str]:
+    """The groups' names: numbered ones first, in order."""
+    ordered = sorted(groups, key=lambda group: (len(group) > len(NASBA_TYPES), sorted(group)))
+    return [_name_group(group) for group in ordered]
+
+
+def _name_group(group: Group) -> str:
+    if group in _NAMES:
+        return _NAMES[group]
+    if group < HIGH_RISK and len(group) > len(HIGH_RISK - group):
+        return f"high_risk except {_name_group(HIGH_RISK - group)}"
+    return "/".join(map(str, sorted(group)))

@@ -1,0 +1,66 @@
+"""Which of an assay's events still stand. The answer depends only on the set of events."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from colpo.domain.events import ResultEvent
+from colpo.domain.findings import reconcile
+from colpo.domain.vocabulary import Status
+
+
+class Standing(NamedTuple):
+    """The events that no correction has replaced and no cancellation has removed."""
+
+    events: Sequence[ResultEvent]
+    # Those that a cancellation with no value meets at the same instant: either may be the later.
+    doubted: Sequence[ResultEvent] = ()
+
+
+def standing(events: Sequence[ResultEvent]) -> Standing:
+    """Apply corrections, then cancellations, to the events of one specimen and assay."""
+    events = _after_corrections(events)
+    cancellations = [event for event in events if event.status is Status.CANCELLED]
+    kept, doubted = [], []
+    for event in events:
+        if event.status is Status.CANCELLED:
+            continue
+        against = [each for each in cancellations if _is_aimed_at(each, event)]
+        if any(each.value or each.reported_at > event.reported_at for each in against):
+            continue
+        kept.append(event)
+        if against:
+            doubted.append(event)
+    return Standing(kept, doubted)
+
+
+def counts(event: ResultEvent) -> bool:
+    """Whether a standing event is a result: neither preliminary nor invalid."""
+    value = event.value
+    return (
+        event.status is not Status.PRELIMINARY and value is not None and value.finding.informative
+    )
+
+
+def _after_corrections(events: Sequence[ResultEvent]) -> Sequence[ResultEvent]:
+    corrected = [event.reported_at for event in events if event.status is Status.CORRECTED]
+    if not corrected:
+        return events
+    latest = max(corrected)
+    return [
+        event
+        for event in events
+        if event.reported_at > latest
+        or (event.reported_at == latest and event.status is not Status.FINAL)
+    ]
+
+
+def _is_aimed_at(cancellation: ResultEvent, event: ResultEvent) -> bool:
+    if cancellation.reported_at < event.reported_at:
+        return False
+    if cancellation.patient_id and event.patient_id not in (None, cancellation.patient_id):
+        return False
+    if cancellation.value is None or event.value is None:
+        return True
+    # Cancelling "positive" cancels "16" too; cancelling "16" leaves a pooled positive.
+    named, found = cancellation.value.finding, event.value.finding
+    return named.result == found.result and reconcile([named, found]) == found

@@ -1,0 +1,145 @@
+"""The action rules: the first that applies decides."""
+
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from colpo.domain.cases import Evidence
+from colpo.domain.findings import Finding, Results
+from colpo.domain.predictions import Prediction
+from colpo.domain.vocabulary import CIN2_PLUS, Assay, Detection, Pap
+
+DEFAULT_RISK_THRESHOLD = 0.10
+
+_HIGH_GRADE = frozenset({Pap.ASC_H, Pap.HSIL, Pap.AGC, Pap.AIS, Pap.CARCINOMA})
+
+
+class Action(StrEnum):
+    REVIEW = "review"
+    COLPOSCOPY = "colposcopy"
+    WITHDRAWN = "withdrawn"
+    REPEAT_TEST = "repeat_test"
+    SURVEILLANCE = "surveillance"
+    ROUTINE = "routine"
+
+
+class Reason(StrEnum):
+    TWO_PATIENTS = "two_patients"
+    HIGH_GRADE_PAP = "high_grade_pap"
+    HPV_16_18 = "hpv_16_18"
+    CONFLICTING_RESULTS = "conflicting_results"
+    HELD_INPUT = "held_input"
+    RESULT_WITHDRAWN = "result_withdrawn"
+    PATIENT_CHANGED = "patient_changed"
+    PREDICTED_CIN2_PLUS = "predicted_cin2_plus"
+    RISK_ABOVE_THRESHOLD = "risk_above_threshold"
+    HPV_WITH_ABNORMAL_PAP = "hpv_with_abnormal_pap"
+    SECOND_UNSATISFACTORY_PAP = "second_unsatisfactory_pap"
+    PERSISTENT_HPV = "persistent_hpv"
+    UNSATISFACTORY_PAP = "unsatisfactory_pap"
+    NO_SCREENING_RESULT = "no_screening_result"
+    HPV_WITHOUT_PAP = "hpv_without_pap"
+    ABNORMAL_PAP = "abnormal_pap"
+    HIGH_RISK_HPV = "high_risk_hpv"
+    BIOMARKER_POSITIVE = "biomarker_positive"
+    NO_ABNORMAL_FINDING = "no_abnormal_finding"
+
+
+class Circumstances(NamedTuple):
+    """What bears on the action besides the case's own results."""
+
+    held_input: bool = False
+    # The case was triaged, is incomplete again, and its deadline has not passed.
+    reopened: bool = False
+    history: tuple[Reason, ...] = ()
+
+
+ORDINARY = Circumstances()
+
+
+class Policy(NamedTuple):
+    risk_threshold: float = DEFAULT_RISK_THRESHOLD
+    validated: bool = False
+
+
+class Decision(NamedTuple):
+    action: Action
+    reasons: tuple[Reason, ...]
+
+
+def decide(
+    evidence: Evidence,
+    prediction: Prediction | None,
+    policy: Policy,
+    circumstances: Circumstances = ORDINARY,
+) -> Decision:
+    urgent = _reasons(urgent_reason(finding) for finding in evidence.findings())
+    doubts = _reasons(_doubts(evidence, circumstances))
+    referral = _reasons(_referral(evidence.results, prediction, policy)) + circumstances.history
+    rules = (
+        (Action.REVIEW, (Reason.TWO_PATIENTS,) if evidence.two_patients else ()),
+        (Action.COLPOSCOPY, urgent and urgent + referral + doubts),
+        (Action.REVIEW, doubts),
+        (Action.WITHDRAWN, (Reason.RESULT_WITHDRAWN,) if circumstances.reopened else ()),
+        (Action.COLPOSCOPY, referral),
+        (Action.REPEAT_TEST, _reasons(_gaps(evidence))),
+        (Action.SURVEILLANCE, _reasons(_abnormalities(evidence.results))),
+        (Action.ROUTINE, (Reason.NO_ABNORMAL_FINDING,)),
+    )
+    return next(Decision(action, reasons) for action, reasons in rules if reasons)
+
+
+def urgent_reason(finding: Finding) -> Reason | None:
+    """Why the finding refers a woman whatever else is known, if it does."""
+    if finding.assay is Assay.PAP and finding.result in _HIGH_GRADE:
+        return Reason.HIGH_GRADE_PAP
+    return Reason.HPV_16_18 if finding.hpv_16_18 else None
+
+
+def has_high_risk_hpv(results: Results) -> bool:
+    """By DNA or by NASBA, all of whose types are high-risk."""
+    return any(finding and finding.high_risk for finding in (results.hpv_dna, results.nasba))
+
+
+def _reasons(found: Iterable[Reason | None]) -> tuple[Reason, ...]:
+    present = set(found)
+    return tuple(reason for reason in Reason if reason in present)
+
+
+def _doubts(evidence: Evidence, circumstances: Circumstances) -> Iterator[Reason]:
+    if evidence.conflicting:
+        yield Reason.CONFLICTING_RESULTS
+    if circumstances.held_input:
+        yield Reason.HELD_INPUT
+
+
+def _referral(results: Results, prediction: Prediction | None, policy: Policy) -> Iterator[Reason]:
+    if prediction and prediction.predicted_histology in CIN2_PLUS:
+        yield Reason.PREDICTED_CIN2_PLUS
+    if prediction and prediction.cin2_plus_risk >= policy.risk_threshold:
+        yield Reason.RISK_ABOVE_THRESHOLD
+    model_decides = policy.validated and prediction is not None and all(results)
+    low_grade = results.pap is not None and results.pap.result in (Pap.ASC_US, Pap.LSIL)
+    if low_grade and has_high_risk_hpv(results) and not model_decides:
+        yield Reason.HPV_WITH_ABNORMAL_PAP
+
+
+def _gaps(evidence: Evidence) -> Iterator[Reason]:
+    results = evidence.results
+    if evidence.unsatisfactory_pap:
+        yield Reason.UNSATISFACTORY_PAP
+    if results.pap is None:
+        if has_high_risk_hpv(results):
+            yield Reason.HPV_WITHOUT_PAP
+        elif not (results.hpv_dna and results.hpv_dna.rules_out_high_risk):
+            yield Reason.NO_SCREENING_RESULT
+
+
+def _abnormalities(results: Results) -> Iterator[Reason]:
+    if results.pap and results.pap.result != Pap.NILM:
+        yield Reason.ABNORMAL_PAP
+    if results.hpv_dna and results.hpv_dna.high_risk:
+        yield Reason.HIGH_RISK_HPV
+    biomarkers = (results.nasba, results.flow, results.p16)
+    if any(marker and marker.result == Detection.POSITIVE for marker in biomarkers):
+        yield Reason.BIOMARKER_POSITIVE

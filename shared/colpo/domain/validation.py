@@ -1,0 +1,174 @@
+"""Turning a sender's fields into a result event, or into the cause why they are not one."""
+
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Annotated, Any, NotRequired
+
+import orjson
+from pydantic import Field, StrictInt, StrictStr, StringConstraints, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from colpo.domain.errors import Unusable, quoted
+from colpo.domain.events import MAX_ENTRY_BYTES, MAX_ID_LENGTH, Held, ResultEvent
+from colpo.domain.values import Value, read_value
+from colpo.domain.vocabulary import ASSAYS, STATUSES, Assay, Status, plain
+
+EARLIEST = datetime(1980, 1, 1, tzinfo=UTC)
+SECONDS_AHEAD = 366 * 86_400
+
+_PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
+_Text = Annotated[
+    str,
+    StringConstraints(
+        strict=True, strip_whitespace=True, max_length=MAX_ID_LENGTH, pattern=_PRINTABLE
+    ),
+]
+_Word = Annotated[str, StringConstraints(strict=True, strip_whitespace=True, max_length=512)]
+_Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+_Types = Annotated[list[StrictInt | _Word], Field(max_length=256)] | _Word | StrictInt
+_Blank = Annotated[StrictStr, StringConstraints(strip_whitespace=True, max_length=0)]
+_Id = Annotated[_Text | StrictInt, Field(union_mode="left_to_right")]
+
+
+class ResultFields(TypedDict):
+    """One report on one assay of one specimen. Other fields are tolerated."""
+
+    specimen_id: _Id
+    assay: _Word
+    reported_at: datetime
+    result: NotRequired[_Word | StrictInt | _Number | None]
+    genotypes: NotRequired[_Types | None]
+    tested: NotRequired[_Types | None]
+    percent: NotRequired[_Number | _Word | None]
+    status: NotRequired[_Word | None]
+    patient_id: NotRequired[_Id | None]
+    collected_at: NotRequired[
+        Annotated[datetime | _Blank, Field(union_mode="left_to_right")] | None
+    ]
+    site: NotRequired[_Id | None]
+    instrument: NotRequired[_Id | None]
+    lot: NotRequired[_Id | None]
+    undated: NotRequired[bool]
+
+
+RESULT_FIELDS = TypeAdapter(ResultFields)
+_ID: TypeAdapter[str | int] = TypeAdapter(_Id)
+
+
+def read_event(given: Mapping[str, Any]) -> ResultEvent:
+    """The event in the contract's fields. Raises `Unusable`. A time with no zone is in UTC."""
+    try:
+        fields = RESULT_FIELDS.validate_python(given)
+    except ValidationError as error:
+        raise Unusable(_describe(error)) from None
+    specimen_id = _text(fields["specimen_id"])
+    if specimen_id is None:
+        raise Unusable("specimen_id is empty")
+    assay, status, value = _read_report(
+        fields["assay"],
+        fields.get("status"),
+        _text(fields.get("result")),
+        _listed(fields.get("genotypes")),
+        _listed(fields.get("tested")),
+        _text(fields.get("percent")),
+    )
+    collected_at = fields.get("collected_at")
+    return ResultEvent(
+        specimen_id,
+        assay,
+        value,
+        _instant("reported_at", fields["reported_at"]),
+        status,
+        _text(fields.get("patient_id")),
+        _instant("collected_at", collected_at) if isinstance(collected_at, datetime) else None,
+        _text(fields.get("site")),
+        _text(fields.get("instrument")),
+        _text(fields.get("lot")),
+        fields.get("undated", False),
+    )
+
+
+def read_json(payload: bytes) -> ResultEvent | Held:
+    """The event in one JSON object, or the payload held with its cause."""
+    fields = None
+    try:
+        if len(payload) > MAX_ENTRY_BYTES:
+            raise Unusable(f"the entry is over the limit of {MAX_ENTRY_BYTES // 1024} KiB")
+        fields = orjson.loads(payload)
+        return read_event(fields)
+    except orjson.JSONDecodeError as error:
+        return Held(payload, f"not JSON: {error}")
+    except Unusable as error:
+        return Held(payload, str(error), named_specimen(fields))
+
+
+def named_specimen(fields: object) -> str | None:
+    """The specimen that unusable fields name, if its id at least is sound."""
+    try:
+        return _text(_ID.validate_python(fields["specimen_id"]))  # type: ignore[index]
+    except (TypeError, KeyError, ValidationError):
+        return None
+
+
+@lru_cache(maxsize=16_384)
+def _read_report(
+    assay_name: str,
+    status_name: str | None,
+    result: str | None,
+    genotypes: str | None,
+    tested: str | None,
+    percent: str | None,
+) -> tuple[Assay, Status, Value | None]:
+    assay = ASSAYS.get(plain(assay_name))
+    if assay is None:
+        raise Unusable(f"{quoted(assay_name)} is not an assay; use one of {', '.join(Assay)}")
+    status = STATUSES.get(plain(status_name)) if status_name else Status.FINAL
+    if status is None:
+        raise Unusable(f"{quoted(status_name)} is not a status; use one of {', '.join(Status)}")
+    if status is Status.CANCELLED and not (result or genotypes or percent):
+        return assay, status, None
+    return assay, status, read_value(assay, result, genotypes, tested, _percent(percent))
+
+
+def _percent(text: str | None) -> float | None:
+    try:
+        return float(text.rstrip("%").replace(",", ".")) if text else None
+    except ValueError:
+        raise Unusable(f"percent {quoted(text)} is not a number") from None
+
+
+def _text(value: str | float | None) -> str | None:
+    return None if value is None else str(value) or None
+
+
+def _listed(types: list[int | str] | int | str | None) -> str | None:
+    if types is None:
+        return None
+    if isinstance(types, list):
+        return ",".join(map(str, types)) or None
+    # Flat stream fields can only spell a list out.
+    return str(types).strip("[]").replace('"', "").strip() or None
+
+
+def _instant(name: str, moment: datetime) -> datetime:
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=UTC)
+    if moment < EARLIEST or moment.timestamp() > time.time() + SECONDS_AHEAD:
+        raise Unusable(
+            f"{name} {moment.isoformat()} is before {EARLIEST.year} or over a year from now"
+        )
+    return moment.astimezone(UTC)
+
+
+def _describe(error: ValidationError) -> str:
+    causes: dict[int | str, str] = {}
+    for fault in error.errors(include_url=False, include_input=False):
+        if not fault["loc"]:
+            return "a result event must be a JSON object"
+        unprintable = fault["type"] == "string_pattern_mismatch"
+        causes.setdefault(
+            fault["loc"][0], "has a control character" if unprintable else fault["msg"]
+        )
+    return "; ".join(f"{name}: {cause}" for name, cause in causes.items())
