@@ -1,0 +1,20 @@
+"""Runs migrations on the connection that `colpo migrate` passes, or on the settings' database."""
+
+from alembic import context
+from sqlalchemy import Connection
+
+from colpo.settings import Settings
+from colpo.store.catalogue import metadata
+from colpo.store.database import Database
+
+
+def run(connection: Connection) -> None:
+    context.configure(connection=connection, target_metadata=metadata, render_as_batch=True)
+    context.run_migrations()
+
+
+if passed := context.config.attributes.get("connection"):
+    run(passed)
+else:
+    with Database(Settings.load().database_address()).write() as opened:
+        run(opened)

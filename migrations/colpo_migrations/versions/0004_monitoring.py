@@ -1,0 +1,8 @@
+"""The control charts' baselines and state."""
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    pass

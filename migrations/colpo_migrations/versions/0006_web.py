@@ -1,0 +1,8 @@
+"""Accounts, the access log, reviews and signed reports."""
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Colpo's programs."""

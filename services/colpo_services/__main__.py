@@ -1,0 +1,3 @@
+from colpo_services.cli.main import main
+
+main()

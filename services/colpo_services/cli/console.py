@@ -1,0 +1,70 @@
+"""What every command's output has in common."""
+
+import getpass
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, NoReturn
+
+import orjson
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ByOption = Annotated[
+    str,
+    typer.Option("--by", default_factory=getpass.getuser, help="Who does this, for the record."),
+]
+
+# Ids and causes are other people's text: never read them as Rich markup.
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+if not out.is_terminal:
+    out.width = 200
+
+
+def command_app(summary: str | None = None) -> typer.Typer:
+    """A command's Typer app. Rich tracebacks are off: they print variables, and so patient data."""
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=summary is not None,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def fail(message: str) -> NoReturn:
+    err.print(f"colpo: {printable(message)}")
+    sys.exit(1)
+
+
+def print_json(report: object) -> None:
+    options = orjson.OPT_UTC_Z | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+    sys.stdout.buffer.write(orjson.dumps(report, option=options | orjson.OPT_APPEND_NEWLINE))
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
+) -> None:
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    out.print(table)
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that it cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value.astimezone(UTC):%Y-%m-%d %H:%M}"
+    return "" if value is None else printable(str(value))

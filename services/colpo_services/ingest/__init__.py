@@ -1,0 +1,1 @@
+"""The worker that stores results and assembles cases."""

@@ -1,0 +1,1 @@
+"""The service that closes overdue cases and raises quality alarms."""

@@ -1,0 +1,1 @@
+"""The worker that triages cases and publishes the events."""

@@ -1,0 +1,1 @@
+"""The QA pages and API."""

@@ -1,0 +1,1 @@
+"""QA reports: the stored record put through the statistics."""

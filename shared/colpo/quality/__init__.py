@@ -1,0 +1,1 @@
+"""Diagnostic accuracy, verification bias and control charts."""

@@ -1,0 +1,1 @@
+"""What several programs do alike, across the store, the bus and the model."""
