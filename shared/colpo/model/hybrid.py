@@ -1,0 +1,59 @@
+"""The hybrid of Bountris et al. 2014 as a scikit-learn estimator."""
+
+from typing import Self
+
+from numpy.typing import ArrayLike
+
+from colpo.model.estimator import NetworkClassifier, Validation, draw_seed, set_aside
+from colpo.model.levenberg import train_mlp
+from colpo.model.networks import PAPER_SIGMA, PAPER_TOPOLOGY, Hybrid, goes_to_mlp
+from colpo.model.pnn import build_pnn
+
+
+class HybridClassifier(NetworkClassifier):
+    """An MLP for ASC-US and a PNN for the rest. Column 0 is the Pap grade, with 2 for ASC-US.
+
+    A validation set only stops the MLP early. If `fit` is given none, `validation_fraction` of
+    the ASC-US cases is set aside for that, and the PNN keeps all of its cases.
+    """
+
+    network_: Hybrid
+
+    def __init__(
+        self,
+        sigma: float = PAPER_SIGMA,
+        hidden_layer_sizes: tuple[int, ...] = PAPER_TOPOLOGY,
+        *,
+        validation_fraction: float = 0.2,
+        random_state: int | None = 0,
+    ) -> None:
+        self.sigma = sigma
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.validation_fraction = validation_fraction
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        validation: Validation | None = None,
+    ) -> Self:
+        seed = draw_seed(self.random_state)
+        rows = self._read(X, y, sample_weight)
+        to_mlp = goes_to_mlp(rows.features)
+        training, others = rows.where(to_mlp), rows.where(~to_mlp)
+        if not (training.weights.any() and others.weights.any()):
+            raise ValueError("The hybrid needs cases with ASC-US and cases with another Pap grade.")
+        if validation is None:
+            training, aside = set_aside(training, self.validation_fraction, seed)
+        else:
+            aside = self._read(*Validation(*validation), reset=False)
+        mlp, self.n_iter_ = train_mlp(
+            self._tally(training).for_mlp(),
+            self._tally(aside).for_mlp(),
+            self.hidden_layer_sizes,
+            seed,
+        )
+        self.network_ = Hybrid(build_pnn(self._tally(others), self.sigma), mlp)
+        return self

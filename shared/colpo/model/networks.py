@@ -1,0 +1,106 @@
+"""The trained networks as plain arrays, and their forward passes. NumPy only, to start quickly."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+PAP_COLUMN = 0
+ASC_US = 2
+# What the searches of Bountris et al. 2014 chose.
+PAPER_SIGMA = 0.380
+PAPER_TOPOLOGY = (11, 17)
+
+_CELLS_PER_BLOCK = 1 << 20
+
+
+class PNN(NamedTuple):
+    """Gaussian kernels on the distinct training patterns, each with a weight for every class."""
+
+    patterns: Floats
+    weights: Floats
+    sigma: float
+
+    def scores(self, features: Floats) -> Floats:
+        """Each class's share of the summed kernels."""
+        sums = np.empty((len(features), self.weights.shape[1]))
+        for rows in blocks(len(features), len(self.patterns)):
+            distances = squared_distances(features[rows], self.patterns)
+            sums[rows] = _relative(distances / (-2 * self.sigma**2)) @ self.weights
+        return _shares(sums)
+
+
+class MLP(NamedTuple):
+    """Sigmoid layers. Each is a matrix of inputs by neurons, whose last row holds the biases."""
+
+    layers: tuple[Floats, ...]
+
+    def activations(self, features: Floats) -> list[Floats]:
+        """The input, and then every layer's output."""
+        outputs = [features]
+        for layer in self.layers:
+            # The logistic function, in a form that cannot overflow.
+            outputs.append(0.5 + 0.5 * np.tanh(0.5 * _net_input(outputs[-1], layer)))
+        return outputs
+
+    def scores(self, features: Floats) -> Floats:
+        """Each class's share of the outputs."""
+        hidden = MLP(self.layers[:-1]).activations(features)[-1]
+        log_outputs = -np.logaddexp(0, -_net_input(hidden, self.layers[-1]))
+        return _shares(_relative(log_outputs))
+
+
+class Hybrid(NamedTuple):
+    """The MLP for ASC-US, which does not see the Pap feature, and the PNN for everything else."""
+
+    pnn: PNN
+    mlp: MLP
+
+    def scores(self, features: Floats) -> Floats:
+        to_mlp = goes_to_mlp(features)
+        scores = np.empty((len(features), self.pnn.weights.shape[1]))
+        if to_mlp.any():
+            scores[to_mlp] = self.mlp.scores(without_pap(features[to_mlp]))
+        if not to_mlp.all():
+            scores[~to_mlp] = self.pnn.scores(features[~to_mlp])
+        return scores
+
+
+def goes_to_mlp(features: Floats) -> NDArray[np.bool_]:
+    return np.asarray(features[:, PAP_COLUMN] == ASC_US)
+
+
+def without_pap(features: Floats) -> Floats:
+    return features[:, PAP_COLUMN + 1 :]
+
+
+def squared_distances(rows: Floats, patterns: Floats) -> Floats:
+    """From every row to every pattern. Exact for whole-numbered features."""
+    distances = rows @ patterns.T
+    distances *= -2
+    distances += np.einsum("ij,ij->i", rows, rows)[:, None]
+    distances += np.einsum("ij,ij->i", patterns, patterns)
+    return distances
+
+
+def blocks(rows: int, cells_per_row: int) -> Iterator[slice]:
+    """Runs of rows that are short enough to keep memory bounded."""
+    step = max(1, _CELLS_PER_BLOCK // cells_per_row)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def _net_input(inputs: Floats, layer: Floats) -> Floats:
+    net: Floats = inputs @ layer[:-1] + layer[-1]
+    return net
+
+
+def _relative(logs: Floats) -> Floats:
+    """Values over their row's largest, from their logs: the values themselves may all underflow."""
+    return np.asarray(np.exp(logs - logs.max(axis=1, keepdims=True)))
+
+
+def _shares(sums: Floats) -> Floats:
+    return np.asarray(sums / sums.sum(axis=1, keepdims=True))
