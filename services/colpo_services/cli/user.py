@@ -1,0 +1,146 @@
+"""`colpo user`."""
+
+import sys
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+from sqlalchemy import RowMapping
+
+from colpo.store import accounts
+from colpo.store.access_log import collect_spooled, read_access_log
+from colpo.store.account_passwords import hash_password, set_password
+from colpo.store.accounts import Credential, Role
+from colpo.store.schema import open_database
+from colpo_services.cli.console import JsonOption, command_app, err, print_json, print_table
+from colpo_services.web.links import LINK_HOURS, sign_in_link
+from colpo_services.web.settings import WebSettings
+
+app = command_app("Manage accounts and API tokens.")
+
+Name = Annotated[str, typer.Argument(help="The account's name.")]
+
+
+@app.command()
+def add(
+    name: Name,
+    role: Annotated[Role, typer.Option(help="What the account may do.")] = Role.QA,
+    password: Annotated[
+        bool, typer.Option(help="Ask for a password, or read it from a pipe. Senders have none.")
+    ] = True,
+) -> None:
+    """Make an account."""
+    database, url = open_database(), WebSettings.load().url
+    password_hash = _new_password_hash() if password and role is not Role.SENDER else None
+    with database.write() as connection:
+        account = accounts.add_account(connection, name, role)
+        if password_hash:
+            set_password(connection, account.name, password_hash)
+    next_step = f"Sign in at {url}" if password_hash else f"Next: colpo user token {account.name}"
+    err.print(f"Added {account.name} with the role {role}. {next_step}")
+
+
+@app.command("list")
+def list_accounts(json: JsonOption = False) -> None:
+    """List the accounts."""
+    with open_database().read() as connection:
+        _show(accounts.list_accounts(connection), json, "No accounts yet: see `colpo user add`.")
+
+
+@app.command()
+def password(name: Name) -> None:
+    """Set a password. This ends the account's sessions and lifts a lock-out."""
+    database, password_hash = open_database(), _new_password_hash()
+    with database.write() as connection:
+        set_password(connection, name, password_hash)
+    err.print("The password is set.")
+
+
+@app.command()
+def role(name: Name, role: Role) -> None:
+    """Change an account's role, for its open sessions and its tokens too."""
+    with open_database().write() as connection:
+        accounts.change_account(connection, name, role=role)
+    err.print(f"The role is now {role}.")
+
+
+@app.command()
+def disable(name: Name) -> None:
+    """Shut an account out, and revoke its sessions and tokens."""
+    with open_database().write() as connection:
+        accounts.disable_account(connection, name)
+    err.print("The account is disabled.")
+
+
+@app.command()
+def enable(name: Name) -> None:
+    """Let a disabled account sign in again."""
+    with open_database().write() as connection:
+        accounts.change_account(connection, name, disabled_at=None)
+    err.print("The account is enabled.")
+
+
+@app.command(help=f"Print a link that signs in once, within {LINK_HOURS} hours.")
+def link(
+    name: Annotated[str | None, typer.Argument(help="By default, your login name.")] = None,
+) -> None:
+    print(sign_in_link(open_database(), name))
+
+
+@app.command()
+def token(
+    name: Name,
+    label: Annotated[str | None, typer.Option(help="What the token is for.")] = None,
+    days: Annotated[int | None, typer.Option(min=1, max=3650, help="Let it expire.")] = None,
+) -> None:
+    """Print a new API token. It has the account's role, and cannot be shown again."""
+    lifetime = timedelta(days=days) if days else None
+    with open_database().write() as connection:
+        secret = accounts.issue(connection, name, Credential.TOKEN, lifetime, label)
+    print(secret)
+
+
+@app.command()
+def tokens(json: JsonOption = False) -> None:
+    """List the tokens, without their secrets."""
+    with open_database().read() as connection:
+        _show(accounts.list_tokens(connection), json, "No tokens yet: see `colpo user token`.")
+
+
+@app.command()
+def revoke(token: Annotated[str, typer.Argument(help="A token, or its id.")]) -> None:
+    """Revoke a token at once."""
+    with open_database().write() as connection:
+        accounts.revoke_token(connection, token)
+    err.print("The token is revoked.")
+
+
+@app.command()
+def log(
+    account: Annotated[str | None, typer.Option(help="Only this account's entries.")] = None,
+    about: Annotated[str | None, typer.Option(help="Only this specimen or patient.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000)] = 100,
+    json: JsonOption = False,
+) -> None:
+    """Show who viewed, exported or changed patient data, newest first."""
+    database = open_database()
+    collect_spooled(database)
+    with database.read() as connection:
+        entries = read_access_log(connection, account=account, about=about, limit=limit)
+    _show(entries, json, "No entries.")
+
+
+def _new_password_hash() -> str:
+    if sys.stdin.isatty():
+        return hash_password(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
+    return hash_password(sys.stdin.readline().rstrip("\r\n"))
+
+
+def _show(rows: Sequence[RowMapping], json: bool, if_none: str) -> None:
+    if json:
+        print_json([dict(row) for row in rows])
+    elif rows:
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
+    else:
+        err.print(if_none)

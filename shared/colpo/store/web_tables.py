@@ -1,0 +1,78 @@
+"""Accounts, and what people have seen, reviewed and signed."""
+
+from sqlalchemy import Column, ForeignKey, Index, Integer, Table, Text
+
+from colpo.store.columns import Id, Instant, Serial, metadata
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("name", Id, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("password_hash", Text),
+    Column("created_at", Instant, nullable=False),
+    Column("disabled_at", Instant),
+)
+
+# Tokens, sessions and sign-in links. Only each secret's SHA-256 is kept.
+credentials = Table(
+    "credentials",
+    metadata,
+    Column("digest", Id, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("account", Id, ForeignKey("accounts.name"), nullable=False, index=True),
+    Column("label", Text),
+    Column("created_at", Instant, nullable=False),
+    Column("expires_at", Instant),
+)
+
+# Recent sign-ins that have not succeeded. Names are hashed, as people type passwords there too.
+sign_in_attempts = Table(
+    "sign_in_attempts",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("name_digest", Id, nullable=False),
+    Column("address", Id, nullable=False),
+    Column("at", Instant, nullable=False),
+)
+
+access_log = Table(
+    "access_log",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("at", Instant, nullable=False, index=True),
+    Column("account", Id, nullable=False),
+    Column("address", Text),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),  # The page or list and its filters; never an id.
+    Column("specimen_id", Id, index=True),
+    Column("patient_id", Id, index=True),
+    Column("row_count", Integer),
+)
+
+reviews = Table(
+    "reviews",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("specimen_id", Id, nullable=False),
+    Column("topic", Text, nullable=False),  # A worklist's name, "correction" or "histology".
+    Column("note", Text, nullable=False),
+    Column("reviewed_by", Text, nullable=False),
+    Column("reviewed_at", Instant, nullable=False),
+    Index("ix_reviews_specimen_id_topic", "specimen_id", "topic"),
+    sqlite_autoincrement=True,
+)
+
+# The whole document as it was signed. It holds counts and rates, and no patient's id.
+signed_reports = Table(
+    "signed_reports",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("title", Text, nullable=False),
+    Column("query", Text, nullable=False),
+    Column("signed_by", Text, nullable=False),
+    Column("signed_at", Instant, nullable=False),
+    Column("sha256", Text, nullable=False),
+    Column("html", Text, nullable=False),
+    sqlite_autoincrement=True,
+)
