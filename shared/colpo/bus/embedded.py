@@ -1,0 +1,117 @@
+"""A Valkey or Redis server of Colpo's own: durable, private, and alone in its folder."""
+
+import secrets
+import subprocess
+import time
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+import redis
+
+from colpo.bus.streams import connect
+from colpo.domain.errors import ColpoError
+from colpo.host.children import GRACE_SECONDS, Child
+from colpo.host.folders import lock_folder, private_draft
+from colpo.host.ports import LOOPBACK, free_port, is_free
+from colpo.host.programs import Package, find_program
+
+_VALKEY = Package("valkey-server", ">=8,<10", oldest_major=7)
+
+# A sender is answered only once its entry is on the disk, and no entry is dropped to make room.
+CONFIGURATION = {
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "maxmemory-policy": "noeviction",
+    "save": '""',
+}
+
+
+@cache
+def server_program() -> Path:
+    return find_program(_VALKEY, "valkey-server", "redis-server")
+
+
+def client_program() -> Path:
+    return find_program(_VALKEY, "redis-cli", "valkey-cli")
+
+
+class EmbeddedRedis:
+    """It keeps its URL from one start to the next, unless another program has taken the port."""
+
+    def __init__(
+        self, folder: Path, url_file: Path, configuration: Mapping[str, str] = CONFIGURATION
+    ) -> None:
+        self.folder = folder
+        self._url_file = url_file
+        self._configuration = configuration
+        self._log = folder / "server.log"
+        self.child: Child | None = None
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def url(self) -> str:
+        return self._url_file.read_text().strip()
+
+    @property
+    def is_running(self) -> bool:
+        return self.child is not None and self.child.is_running
+
+    def start(self) -> None:
+        """Return once the server has loaded its data and answers."""
+        self.stop()
+        # The server inherits the lock, so one that a killed parent left is gone before we go on.
+        with lock_folder(self.folder, patience_seconds=GRACE_SECONDS + 2) as lock:
+            self._choose_url()
+            with self._log.open("wb") as log:
+                self.child = Child(
+                    [server_program(), "-"],  # Any user can read arguments; none can read stdin.
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=log,
+                    cwd=self.folder,
+                    umask=0o077,
+                    pass_fds=[lock.fileno()],
+                )
+        assert self.child.process.stdin
+        with self.child.process.stdin as stdin:
+            stdin.write(self._directives())
+        self._wait_until_ready()
+
+    def stop(self) -> None:
+        if self.child:
+            self.child.stop()
+
+    def _choose_url(self) -> None:
+        if self._url_file.exists() and (port := urlsplit(self.url).port) and is_free(port):
+            return
+        # The password goes with the port: clients may have shown it to whoever listens there now.
+        url = f"redis://default:{secrets.token_hex(24)}@{LOOPBACK}:{free_port()}/0"
+        with private_draft(self._url_file) as draft:
+            draft.write_text(url + "\n")
+
+    def _directives(self) -> bytes:
+        address = urlsplit(self.url)
+        own = {"bind": LOOPBACK, "port": address.port, "requirepass": address.password}
+        directives = {**own, **self._configuration}
+        return "".join(f"{name} {value}\n" for name, value in directives.items()).encode()
+
+    def _wait_until_ready(self) -> None:
+        with connect(self.url) as client:
+            while self.is_running:
+                try:
+                    client.ping()
+                    return
+                except (redis.ConnectionError, redis.TimeoutError):
+                    time.sleep(0.02)
+        self.stop()
+        said = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise ColpoError(f"the embedded Redis did not start: {said or 'is the disk full?'}")

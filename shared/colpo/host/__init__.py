@@ -1,0 +1,1 @@
+"""This machine: its programs, processes, ports and folders."""

@@ -1,0 +1,54 @@
+"""Folders and files that only their owner can read, and only one program can use."""
+
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from colpo.domain.errors import ColpoError
+
+
+def private_folder(folder: Path) -> Path:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
+
+
+@contextmanager
+def private_draft(path: Path) -> Iterator[Path]:
+    """A file to fill, which takes the path's place only once it is whole and on the disk."""
+    with tempfile.TemporaryDirectory(prefix=".colpo-", dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.touch(mode=0o600)
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+
+
+def lock_folder(folder: Path, patience_seconds: float = 0) -> BinaryIO:
+    """The lock lasts until the file is closed, also by every child that inherits it."""
+    lock = (private_folder(folder) / "lock").open("ab")
+    deadline = time.monotonic() + patience_seconds
+    while True:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                lock.close()
+                raise ColpoError(f"{folder} is in use: `colpo up` is running there") from None
+            time.sleep(0.05)
+        else:
+            return lock
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

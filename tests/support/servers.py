@@ -1,0 +1,184 @@
+"""Real servers for tests and benchmarks, to start, stop, kill and start again on the same URL.
+
+    with RedisServer(durable=True) as redis, PostgresServer(durable=True) as postgres:
+        url = postgres.create_database()
+        redis.kill()
+        redis.start()
+
+A folder that is not given is temporary. `settings` are the server's own.
+"""
+
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+import psycopg
+from platformdirs import site_cache_path
+
+from colpo.bus.embedded import CONFIGURATION, EmbeddedRedis
+from colpo.host.children import Child
+from colpo.host.ports import LOOPBACK, free_port
+from colpo.host.programs import Package, find_program
+from tests.support.waiting import eventually
+
+_POSTGRESQL = Package("postgresql", ">=17,<19", oldest_major=15)
+_IS_ROOT = os.geteuid() == 0
+
+
+class _Server:
+    def __init__(self, folder):
+        self._temporary = None if folder else tempfile.TemporaryDirectory(prefix="colpo-server-")
+        self.folder = Path(folder or self._temporary.name)
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        if self._temporary:
+            self._temporary.cleanup()
+
+    def restart(self):
+        """As after a crash: no warning, and straight back."""
+        self.kill()
+        self.start()
+
+
+class RedisServer(_Server):
+    """Durable, it is exactly the server of `colpo up`; otherwise it writes nothing."""
+
+    def __init__(self, folder=None, *, durable=False, settings=None):
+        super().__init__(folder)
+        configuration = CONFIGURATION | ({} if durable else {"appendonly": "no"}) | (settings or {})
+        self._server = EmbeddedRedis(self.folder, self.folder / "url", configuration)
+
+    @property
+    def url(self):
+        return self._server.url
+
+    @property
+    def pid(self):
+        return self._server.child.process.pid
+
+    def start(self):
+        self._server.start()
+
+    def stop(self):
+        self._server.stop()
+
+    def kill(self):
+        self._server.child.kill()
+
+
+class PostgresServer(_Server):
+    """It will not run as root, so root runs it as `nobody`, who must be able to reach `folder`."""
+
+    def __init__(self, folder=None, *, durable=False, settings=None):
+        super().__init__(folder)
+        self.port = free_port()
+        self._child = None
+        self._data = self.folder / "data"
+        self._password_file = self.folder / "password"
+        unsafe = dict.fromkeys(["fsync", "synchronous_commit", "full_page_writes"], "off")
+        self._settings = {
+            "listen_addresses": LOOPBACK,
+            "port": self.port,
+            "unix_socket_directories": "",
+            **({} if durable else unsafe),
+            **(settings or {}),
+        }
+
+    @property
+    def pid(self):
+        return self._child.process.pid
+
+    def url(self, database="postgres"):
+        password = self._password_file.read_text()
+        return f"postgresql://colpo:{password}@{LOOPBACK}:{self.port}/{database}"
+
+    def create_database(self, name=None, template="template0"):
+        """Return the new database's URL."""
+        name = name or f"test_{secrets.token_hex(6)}"
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return self.url(name)
+
+    def drop_database(self, url):
+        self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def execute(self, statement):
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(statement)
+
+    def start(self):
+        if not self._data.exists():
+            self._initialise()
+        settings = [f"--{name}={value}" for name, value in self._settings.items()]
+        with (self.folder / "server.log").open("ab") as log:
+            command = [postgres_program("postgres"), "-D", self._data, *settings]
+            self._child = Child(command, stdout=log, stderr=log, cwd=self.folder, **_owner())
+        eventually(self._answers, timeout=120)
+
+    def stop(self):
+        if self._child:
+            self._child.stop(signal.SIGINT)  # SIGTERM would wait for every client to leave.
+
+    def kill(self):
+        """SIGKILL the server and its back ends, which are in process groups of their own."""
+        server = psutil.Process(self.pid)
+        server.suspend()  # Or it would replace them.
+        back_ends = server.children()
+        for process in back_ends:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._child.kill()
+        eventually(lambda: all(map(has_ended, back_ends)))
+
+    def _initialise(self):
+        self._password_file.touch(mode=0o600)
+        self._password_file.write_text(secrets.token_hex(16))
+        if _IS_ROOT:
+            for path in (self.folder, self._password_file):
+                shutil.chown(path, "nobody")
+        options = "--username=colpo --auth=scram-sha-256 --encoding=UTF8 --no-locale --no-sync"
+        command = [postgres_program("initdb"), *options.split(), "--pwfile=password", "data"]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **_owner())
+        assert done.returncode == 0, done.stderr
+
+    def _answers(self):
+        if not self._child.is_running:
+            raise RuntimeError((self.folder / "server.log").read_text())
+        with suppress(psycopg.OperationalError):
+            self.execute("SELECT")
+            return True
+        return False
+
+
+@cache
+def postgres_program(name):
+    # Root's own cache is closed to `nobody`.
+    cache = site_cache_path("colpo") if _IS_ROOT else None
+    return find_program(_POSTGRESQL, "postgres", cache=cache).resolve().with_name(name)
+
+
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _owner():
+    if not _IS_ROOT:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
