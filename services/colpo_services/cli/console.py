@@ -2,7 +2,7 @@
 
 import getpass
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, NoReturn
 
@@ -16,6 +16,10 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ByOption = Annotated[
     str,
     typer.Option("--by", default_factory=getpass.getuser, help="Who does this, for the record."),
+]
+NoteOption = Annotated[str | None, typer.Option(help="Why, for the record.")]
+LimitOption = Annotated[
+    int | None, typer.Option(min=1, max=10**9, help="At most this many: 100, or with --json all.")
 ]
 
 # Ids and causes are other people's text: never read them as Rich markup.
@@ -57,6 +61,30 @@ def print_table(
     out.print(table)
 
 
+def print_records(
+    records: Iterable[Mapping[str, object]], fields: Sequence[str], title: str | None = None
+) -> None:
+    columns = [name.replace("_", " ") for name in fields]
+    print_table(columns, ([record.get(name) for name in fields] for record in records), title)
+
+
+def print_worklist(
+    what: str,
+    total: int,
+    fetch: Callable[[int | None], Sequence[Mapping[str, object]]],
+    fields: Sequence[str],
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """The records that `fetch` gives for a limit, as JSON or as a table with its count."""
+    if as_json:
+        print_json(fetch(limit))
+    elif records := fetch(limit or 100):
+        print_records(records, fields, f"{len(records):,} of {total:,} {what}")
+    else:
+        out.print(f"No {what}.")
+
+
 def printable(text: str) -> str:
     """Text with its control characters spelled out, so that it cannot drive the terminal."""
     if text.isprintable():
@@ -67,4 +95,8 @@ def printable(text: str) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return f"{value.astimezone(UTC):%Y-%m-%d %H:%M}"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_cell, value))
     return "" if value is None else printable(str(value))

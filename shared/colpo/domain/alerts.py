@@ -1,11 +1,13 @@
 """Alerts: things that a person must look at. Each cause raises one, once."""
 
-from datetime import datetime
+from collections.abc import Mapping
 from enum import StrEnum
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
+
+ALERT_FIELDS = ("event_id", "kind", "specimen_id", "patient_id", "message", "raised_at")
 
 
 class AlertKind(StrEnum):
@@ -14,6 +16,7 @@ class AlertKind(StrEnum):
     CONFLICT = "conflict"
     HELD = "held"
     OVERDUE = "overdue"
+    UNDELIVERED = "undelivered"
     SENSITIVITY_DROP = "sensitivity_drop"
     SPECIFICITY_DROP = "specificity_drop"
     ASSAY_SHIFT = "assay_shift"
@@ -32,14 +35,8 @@ class Alert(NamedTuple):
         identity = orjson.dumps([self.kind, self.specimen_id, self.cause])
         return blake2b(identity, digest_size=16).hexdigest()
 
-    def to_json(self, raised_at: datetime) -> bytes:
-        fields = {
-            "event_id": self.event_id,
-            "kind": self.kind,
-            "specimen_id": self.specimen_id,
-            "patient_id": self.patient_id,
-            "message": self.message,
-            "raised_at": raised_at,
-        }
-        present = {name: value for name, value in fields.items() if value is not None}
-        return orjson.dumps(present, option=orjson.OPT_UTC_Z)
+
+def alert_json(stored: Mapping[Any, object]) -> bytes:
+    """The event for a raised alert. It leaves out the ids that it does not have."""
+    present = {name: stored[name] for name in ALERT_FIELDS if stored[name] is not None}
+    return orjson.dumps(present, option=orjson.OPT_UTC_Z)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from itertools import chain
 from typing import NamedTuple
 
 from colpo.domain.events import ResultEvent
@@ -37,6 +36,7 @@ class Evidence(NamedTuple):
 class Case(NamedTuple):
     specimen_id: str
     evidence: Evidence
+    # Those whom the results that count name. Failing that, the one whom the other results name.
     patients: frozenset[str]
     # Findings that no later result has yet confirmed or overruled.
     preliminary: frozenset[Finding]
@@ -54,24 +54,16 @@ def assemble(events: Iterable[ResultEvent]) -> Case | None:
     screening = [event for event in events if event.assay is not Assay.HISTOLOGY]
     if not screening:
         return None
-    by_assay: dict[Assay, list[ResultEvent]] = {}
-    for event in screening:
-        by_assay.setdefault(event.assay, []).append(event)
-    readings = [_read(by_assay.get(assay, ())) for assay in SCREENING_ASSAYS]
-    results, conflicting, counted, uncounted = zip(*readings, strict=True)
-    counting: list[ResultEvent] = list(chain(*counted))
-    others: list[ResultEvent] = list(chain(*uncounted))
-    patients = frozenset([event.patient_id for event in counting if event.patient_id])
-    unsatisfactory = not counted[0] and any(
-        e.status is not Status.PRELIMINARY for e in uncounted[0]
-    )
+    kept, doubted = standing(screening)
+    counting = list(filter(counts, kept))
+    others = [event for event in kept if not counts(event)] if len(counting) < len(kept) else []
+    results, conflicting = _compare(counting, doubted)
+    patients = _patients(counting)
     return Case(
         screening[0].specimen_id,
-        Evidence(
-            Results(*results), frozenset().union(*conflicting), unsatisfactory, len(patients) > 1
-        ),
-        patients,
-        _preliminary(others, counting),
+        Evidence(results, conflicting, _unsatisfactory(others, counting), len(patients) > 1),
+        patients or _sole(_patients(others)),
+        _preliminary(others, counting) if others else frozenset(),
         collection_time(counting, screening),
         max([event.reported_at for event in screening]),
     )
@@ -86,29 +78,50 @@ def collection_time(counting: Sequence[ResultEvent], events: Sequence[ResultEven
     )
 
 
-_Reading = tuple[Finding | None, Iterable[Finding], list[ResultEvent], list[ResultEvent]]
+def _compare(
+    counting: Sequence[ResultEvent], doubted: Sequence[ResultEvent]
+) -> tuple[Results, frozenset[Finding]]:
+    """Each assay's result, and the sides of the assays that have a conflict instead."""
+    findings = [event.value.finding for event in counting if event.value]
+    found: dict[Assay, Finding | None] = {finding.assay: finding for finding in findings}
+    if len(found) < len(findings):
+        found = {
+            assay: reconcile({finding for finding in findings if finding.assay is assay})
+            for assay in found
+        }
+    for event in filter(counts, doubted):
+        found[event.assay] = None
+    conflicting = frozenset([finding for finding in findings if not found[finding.assay]])
+    return Results(*map(found.get, SCREENING_ASSAYS)), conflicting
 
 
-def _read(events: Sequence[ResultEvent]) -> _Reading:
-    """One assay's result, its conflict, and its standing events that do and do not count."""
-    kept, doubted = standing(events)
-    counted = [event for event in kept if counts(event)]
-    uncounted = [event for event in kept if not counts(event)]
-    findings = {event.value.finding for event in counted if event.value}
-    result = reconcile(findings) if findings and not any(map(counts, doubted)) else None
-    return result, () if result else findings, counted, uncounted
+def _patients(events: Sequence[ResultEvent]) -> frozenset[str]:
+    return frozenset([event.patient_id for event in events if event.patient_id])
+
+
+def _sole(patients: frozenset[str]) -> frozenset[str]:
+    return patients if len(patients) == 1 else frozenset()
+
+
+def _unsatisfactory(others: Sequence[ResultEvent], counting: Sequence[ResultEvent]) -> bool:
+    for event in others:
+        if event.assay is Assay.PAP and event.status is not Status.PRELIMINARY:
+            return all(result.assay is not Assay.PAP for result in counting)
+    return False
 
 
 def _preliminary(
-    uncounted: Sequence[ResultEvent], counting: Sequence[ResultEvent]
+    others: Sequence[ResultEvent], counting: Sequence[ResultEvent]
 ) -> frozenset[Finding]:
+    latest = {event.assay: event.reported_at for event in sorted(counting, key=_reported_at)}
     return frozenset(
         event.value.finding
-        for event in uncounted
+        for event in others
         if event.value
         and event.status is Status.PRELIMINARY
-        and not any(
-            later.assay is event.assay and later.reported_at > event.reported_at
-            for later in counting
-        )
+        and event.reported_at >= latest.get(event.assay, event.reported_at)
     )
+
+
+def _reported_at(event: ResultEvent) -> datetime:
+    return event.reported_at

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from colpo.domain.genotypes import HIGH_RISK, HIGH_RISK_SOUGHT, HPV_16_18, Group, name_groups
 from colpo.domain.vocabulary import Assay, Detection, Histology, Pap
 
-_UNINFORMATIVE = frozenset({Detection.INVALID, Pap.UNSATISFACTORY, Histology.INADEQUATE})
+UNINFORMATIVE = frozenset({Detection.INVALID, Pap.UNSATISFACTORY, Histology.INADEQUATE})
 _HPV_16_18_45 = HPV_16_18 | {45}
 
 
@@ -20,7 +20,7 @@ class Finding(NamedTuple):
 
     @property
     def informative(self) -> bool:
-        return self.result not in _UNINFORMATIVE
+        return self.result not in UNINFORMATIVE
 
     @property
     def high_risk(self) -> bool:

@@ -1,11 +1,14 @@
-"""Which of an assay's events still stand. The answer depends only on the set of events."""
+"""Which of a specimen's events still stand. The answer depends only on the set of events."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from colpo.domain.events import ResultEvent
-from colpo.domain.findings import reconcile
-from colpo.domain.vocabulary import Status
+from colpo.domain.findings import UNINFORMATIVE, reconcile
+from colpo.domain.vocabulary import Assay, Status
+
+_AMENDING = frozenset({Status.CORRECTED, Status.CANCELLED})
 
 
 class Standing(NamedTuple):
@@ -17,7 +20,9 @@ class Standing(NamedTuple):
 
 
 def standing(events: Sequence[ResultEvent]) -> Standing:
-    """Apply corrections, then cancellations, to the events of one specimen and assay."""
+    """Apply each assay's corrections, then its cancellations, to the events of one specimen."""
+    if _AMENDING.isdisjoint([event.status for event in events]):
+        return Standing(events)
     events = _after_corrections(events)
     cancellations = [event for event in events if event.status is Status.CANCELLED]
     kept, doubted = [], []
@@ -35,27 +40,29 @@ def standing(events: Sequence[ResultEvent]) -> Standing:
 
 def counts(event: ResultEvent) -> bool:
     """Whether a standing event is a result: neither preliminary nor invalid."""
-    value = event.value
     return (
-        event.status is not Status.PRELIMINARY and value is not None and value.finding.informative
+        event.value is not None
+        and event.value.finding.result not in UNINFORMATIVE
+        and event.status is not Status.PRELIMINARY
     )
 
 
 def _after_corrections(events: Sequence[ResultEvent]) -> Sequence[ResultEvent]:
-    corrected = [event.reported_at for event in events if event.status is Status.CORRECTED]
-    if not corrected:
-        return events
-    latest = max(corrected)
+    latest: dict[Assay, datetime] = {}
+    for event in events:
+        if event.status is Status.CORRECTED:
+            latest[event.assay] = max(event.reported_at, latest.get(event.assay, event.reported_at))
     return [
         event
         for event in events
-        if event.reported_at > latest
-        or (event.reported_at == latest and event.status is not Status.FINAL)
+        if event.assay not in latest
+        or event.reported_at > latest[event.assay]
+        or (event.reported_at == latest[event.assay] and event.status is not Status.FINAL)
     ]
 
 
 def _is_aimed_at(cancellation: ResultEvent, event: ResultEvent) -> bool:
-    if cancellation.reported_at < event.reported_at:
+    if cancellation.assay is not event.assay or cancellation.reported_at < event.reported_at:
         return False
     if cancellation.patient_id and event.patient_id not in (None, cancellation.patient_id):
         return False

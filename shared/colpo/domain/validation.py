@@ -112,6 +112,15 @@ def named_specimen(fields: object) -> str | None:
         return None
 
 
+def read_time(text: str) -> datetime:
+    """An ISO 8601 date or time that someone typed, in UTC unless it names a zone."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise Unusable(f"{quoted(text)} is not a time such as 2026-03-02T09:00:00Z") from None
+
+
 @lru_cache(maxsize=16_384)
 def _read_report(
     assay_name: str,

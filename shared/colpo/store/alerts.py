@@ -1,12 +1,12 @@
 """Alerts: stored and published once, and open until someone acknowledges them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
 
 from sqlalchemy import Connection, Executable, RowMapping, func, select, update
 
-from colpo.domain.alerts import Alert, AlertKind
+from colpo.domain.alerts import ALERT_FIELDS, Alert, AlertKind, alert_json
 from colpo.domain.errors import ColpoError, quoted
 from colpo.store import outbox
 from colpo.store.batches import dialect_of, insert_batch, packed
@@ -24,9 +24,8 @@ def raise_alerts(connection: Connection, raised: Iterable[Alert], now: datetime)
         (event_id, alert.kind, alert.specimen_id, alert.patient_id, alert.message, now)
         for event_id, alert in sorted(by_id.items())
     ]
-    new = set(connection.scalars(_insert(dialect_of(connection)), packed(rows)))
-    events = [alert.to_json(now) for event_id, alert in by_id.items() if event_id in new]
-    outbox.post(connection, "alerts", events)
+    new = connection.execute(_insert(dialect_of(connection)), packed(rows)).mappings().all()
+    outbox.post(connection, "alerts", [alert_json(row) for row in new])
     return len(new)
 
 
@@ -40,6 +39,18 @@ def open_alerts(
     query = select(alerts).where(_OPEN, alerts.c.kind.in_(kinds or list(AlertKind)))
     page = query.order_by(alerts.c.raised_at, alerts.c.event_id).limit(limit).offset(offset)
     return list(connection.execute(page).mappings())
+
+
+def alerts_of(connection: Connection, specimen_id: str) -> list[RowMapping]:
+    query = select(alerts).where(alerts.c.specimen_id == specimen_id).order_by(alerts.c.raised_at)
+    return list(connection.execute(query).mappings())
+
+
+def alerts_since(connection: Connection, since: datetime) -> Iterator[list[bytes]]:
+    """Batches of the alerts raised from then on, as they were published."""
+    query = select(alerts).where(alerts.c.raised_at >= since).order_by(alerts.c.raised_at)
+    for rows in connection.execute(query.execution_options(yield_per=1000)).mappings().partitions():
+        yield [alert_json(row) for row in rows]
 
 
 def count_open_alerts(connection: Connection) -> dict[AlertKind, int]:
@@ -56,7 +67,5 @@ def acknowledge(connection: Connection, event_id: str, by: str, note: str | None
 
 @cache
 def _insert(dialect: str) -> Executable:
-    names = ("event_id", "kind", "specimen_id", "patient_id", "message", "raised_at")
-    return (
-        insert_batch(dialect, alerts, *names).on_conflict_do_nothing().returning(alerts.c.event_id)
-    )
+    statement = insert_batch(dialect, alerts, *ALERT_FIELDS).on_conflict_do_nothing()
+    return statement.returning(*(alerts.c[name] for name in ALERT_FIELDS))

@@ -56,12 +56,12 @@ def unpacked(dialect: str, columns: Sequence[ColumnElement[Any]]) -> Select[Any]
 
 
 def among(dialect: str, column: ColumnElement[Any]) -> ColumnElement[bool]:
-    """Whether a text column holds one of the batch's keys."""
+    """Whether the column holds one of the batch's keys."""
     batch = bindparam("batch", type_=Text)
     if dialect == "sqlite":
         return column.in_(select(literal_column("value")).select_from(func.json_each(batch)))
-    keys = select(func.json_array_elements_text(cast(batch, postgresql.JSON))).scalar_subquery()
-    return column == func.any(func.array(keys))
+    key = cast(func.json_array_elements_text(cast(batch, postgresql.JSON)), column.type)
+    return column == func.any(func.array(select(key).scalar_subquery()))
 
 
 def insert_into(dialect: str, table: Table) -> Insert:

@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 from enum import StrEnum
-from functools import cache
 
 import orjson
-from sqlalchemy import Connection, Executable, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, Integer, bindparam, delete, insert, select
 
 from colpo.store.tables import jobs
 
@@ -15,11 +14,18 @@ MAX_KEYS = 2000
 
 class Job(StrEnum):
     SCORE = "score"  # Specimens whose case may need a triage event or an alert.
-    HISTORY = "history"  # Patients whose other cases may be changed by one that was just scored.
     LINK = "link"  # Specimens, screening or histology, whose place in the audit may have changed.
 
 
 _INSERT = insert(jobs)
+_OLDEST = (
+    select(jobs.c.id)
+    .where(jobs.c.kind == bindparam("wanted"))
+    .order_by(jobs.c.id)
+    .limit(bindparam("count", type_=Integer))
+    .with_for_update(skip_locked=True)
+)
+_TAKE = delete(jobs).where(jobs.c.id.in_(_OLDEST)).returning(jobs.c["keys"])
 _QUEUED = select(jobs.c.kind).where(jobs.c.kind == bindparam("kind")).limit(1)
 
 
@@ -34,26 +40,18 @@ def queue(connection: Connection, kind: Job, keys: Collection[str]) -> None:
 
 
 def take(connection: Connection, kind: Job, most: int = MAX_KEYS) -> list[str]:
-    """Remove about `most` of the oldest keys. They return if the transaction does not commit."""
-    taken = connection.scalars(_take(), {"wanted": kind, "most": most})
-    return sorted({key for keys in taken for key in orjson.loads(keys)})
+    """Remove the oldest keys, up to twice `most`. They return unless the transaction commits."""
+    keys: dict[str, None] = {}
+    # Few at first, as a job can be large and what is left is for other workers.
+    for count in (2, 4, 8, 16, 32, 64, 128, 256):
+        taken = connection.scalars(_TAKE, {"wanted": kind, "count": count}).all()
+        keys |= dict.fromkeys(key for listed in taken for key in orjson.loads(listed))
+        if len(taken) < count or len(keys) >= most:
+            break
+    oldest_first = list(keys)
+    queue(connection, kind, oldest_first[2 * most :])
+    return sorted(oldest_first[: 2 * most])
 
 
 def is_queued(connection: Connection, kind: Job) -> bool:
     return connection.scalar(_QUEUED, {"kind": kind}) is not None
-
-
-@cache
-def _take() -> Executable:
-    oldest = (
-        select(jobs.c.id, jobs.c.size)
-        .where(jobs.c.kind == bindparam("wanted"))
-        .order_by(jobs.c.id)
-        .limit(200)
-        .with_for_update(skip_locked=True)
-        .subquery()
-    )
-    before = func.sum(oldest.c.size).over(order_by=oldest.c.id) - oldest.c.size
-    counted = select(oldest.c.id, before.label("before")).subquery()
-    chosen = select(counted.c.id).where(counted.c.before < bindparam("most"))
-    return delete(jobs).where(jobs.c.id.in_(chosen)).returning(jobs.c["keys"])

@@ -60,7 +60,7 @@ cases = Table(
     Column("waiting", Boolean, nullable=False, server_default=true()),
     Column("overdue", Boolean, nullable=False, server_default=false()),
     Column("revision", Integer, nullable=False, server_default="0"),
-    # What the case was last judged on, so that a repeat under a newer model changes nothing.
+    # A digest of the circumstances when it was last judged, to tell their change from a model's.
     Column("judged_on", BigInteger),
     Index(
         "ix_cases_waiting_opened_at",

@@ -1,0 +1,104 @@
+"""`colpo held`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from colpo.domain.errors import ColpoError, Unusable
+from colpo.settings import Settings
+from colpo.store.database import Database
+from colpo.store.held import count_held, list_held, load_held, resolve
+from colpo.store.schema import open_database
+from colpo_services.cli.console import (
+    ByOption,
+    JsonOption,
+    LimitOption,
+    NoteOption,
+    command_app,
+    err,
+    out,
+    print_worklist,
+    printable,
+)
+
+app = command_app("Input that could not be used, kept whole with its cause.")
+
+Ids = Annotated[list[int] | None, typer.Argument(help="Ids from `colpo held list`.", max=2**62)]
+AllOption = Annotated[bool, typer.Option("--all", help="Everything that is held.")]
+
+
+@app.command("list")
+def list_open(limit: LimitOption = None, as_json: JsonOption = False) -> None:
+    """List what is held, oldest first."""
+    with open_database().read() as connection:
+        print_worklist(
+            "held inputs",
+            count_held(connection),
+            lambda most: [
+                {**item, "preview": item["preview"].decode(errors="backslashreplace")}
+                for item in list_held(connection, limit=most)
+            ],
+            ("id", "held_at", "format", "specimen_id", "cause"),
+            limit,
+            as_json,
+        )
+
+
+@app.command()
+def show(held_id: Annotated[int, typer.Argument(metavar="ID", max=2**62)]) -> None:
+    """Print one input whole. Redirected, it is written byte for byte."""
+    with open_database().read() as connection:
+        payload = load_held(connection, held_id).payload
+    if sys.stdout.isatty():
+        for line in payload.decode(errors="backslashreplace").splitlines():
+            out.print(printable(line), soft_wrap=True)
+    else:
+        sys.stdout.buffer.write(payload)
+
+
+@app.command()
+def replay(
+    by: ByOption,
+    held_ids: Ids = None,
+    everything: AllOption = False,
+    mapping: Annotated[Path | None, typer.Option(help="Read with this sender's mapping.")] = None,
+) -> None:
+    """Read held input again, once its mapping is mended. What is still unusable stays held."""
+    from colpo.runtime.replay import replay_held  # Only this command needs the readers.
+
+    settings = Settings.load()
+    database = open_database(settings)
+    chosen, failed = _chosen(database, held_ids, everything), 0
+    for held_id in chosen:
+        try:
+            with database.write() as connection:
+                replay_held(connection, held_id, by, settings.required_panel, mapping)
+        except Unusable as error:
+            failed += 1
+            err.print(printable(f"Input {held_id} is still held: {error}"))
+    out.print(f"Replayed {len(chosen) - failed} of {len(chosen)}.")
+    raise typer.Exit(1 if failed else 0)
+
+
+@app.command()
+def dismiss(
+    by: ByOption, held_ids: Ids = None, everything: AllOption = False, note: NoteOption = None
+) -> None:
+    """Record that held input needs nothing more, so that its case can leave review."""
+    database = open_database()
+    chosen = _chosen(database, held_ids, everything)
+    with database.write() as connection:
+        for held_id in chosen:
+            resolve(connection, held_id, "dismissed", by, note)
+    out.print(f"Dismissed {len(chosen)}.")
+
+
+def _chosen(database: Database, held_ids: list[int] | None, everything: bool) -> list[int]:
+    if bool(held_ids) == everything:
+        raise ColpoError("give either ids from `colpo held list`, or --all")
+    if held_ids:
+        return list(dict.fromkeys(held_ids))
+    with database.read() as connection:
+        return [item["id"] for item in list_held(connection)]

@@ -1,0 +1,14 @@
+"""`colpo ingest`."""
+
+from colpo.runtime.service import running
+from colpo_services.cli.console import command_app
+from colpo_services.ingest.worker import IngestWorker
+
+app = command_app()
+
+
+@app.command()
+def run() -> None:
+    """Store the results on colpo:results and assemble their cases. Any number may run."""
+    with running("ingest") as service:
+        IngestWorker(service).run()

@@ -1,0 +1,14 @@
+"""`colpo score`."""
+
+from colpo.runtime.service import running
+from colpo_services.cli.console import command_app
+from colpo_services.scoring.worker import ScoringWorker
+
+app = command_app()
+
+
+@app.command()
+def run() -> None:
+    """Triage the assembled cases and publish their events and alerts. Any number may run."""
+    with running("score") as service:
+        ScoringWorker(service).run()

@@ -1,0 +1,103 @@
+"""The ingest worker: commit a batch, and only then acknowledge it.
+
+Batches are handled on the event loop's own thread, on purpose. One runs at a time, so a stop
+waits for it, and the heartbeat stops if it hangs.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
+
+from faststream.exceptions import StopConsume
+from redis import RedisError
+from sqlalchemy import select
+from sqlalchemy.exc import DBAPIError
+
+from colpo.bus.doorbell import ring
+from colpo.bus.entries import decode
+from colpo.bus.groups import Entry, Membership, is_lost_group
+from colpo.bus.streams import INGEST_GROUP, RESULTS
+from colpo.bus.trimming import trim
+from colpo.runtime.service import Service, Stopped, is_outage, wait_for_servers
+from colpo_services.ingest.storing import store
+from colpo_services.ingest.subscriber import BATCH_SIZE, subscribed_broker
+
+logger = logging.getLogger(__name__)
+
+ABANDONED_AFTER_SECONDS = 5.0
+UPKEEP_SECONDS = 2.0
+
+
+class IngestWorker:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._membership = Membership(service.redis, RESULTS, INGEST_GROUP)
+        self._failure: BaseException | None = None
+
+    def run(self) -> None:
+        service = self._service
+        while not service.stopping.is_set():
+            wait_for_servers(service)
+            service.patiently(self._membership.join)
+            try:
+                self._keep_up()
+                asyncio.run(self._consume())
+                self._handle_entries(self._membership.own_pending(BATCH_SIZE))
+            except (RedisError, DBAPIError, TimeoutError) as error:
+                if not (is_outage(error) or is_lost_group(error) or type(error) is TimeoutError):
+                    raise
+                logger.warning("subscribing again", extra={"error": type(error).__name__})
+                service.stopping.wait(0.5)
+
+    async def _consume(self) -> None:
+        """Until told to stop, or until anything fails: FastStream would only log it and go on."""
+        self._failure = None
+        url = self._service.settings.redis_address()
+        broker = subscribed_broker(url, self._membership, self._handle_or_fail)
+        try:
+            await broker.start()
+            upkeep_due = time.monotonic() + UPKEEP_SECONDS
+            while not self._service.stopping.is_set() and broker.subscribers[0].running:
+                await asyncio.sleep(0.2)
+                if time.monotonic() >= upkeep_due:
+                    self._keep_up()
+                    upkeep_due = time.monotonic() + UPKEEP_SECONDS
+        finally:
+            await broker.stop()
+        if self._failure:
+            raise self._failure
+
+    def _handle_or_fail(
+        self, entry_ids: Sequence[bytes], entries: Sequence[Mapping[bytes, bytes]]
+    ) -> None:
+        try:
+            self._handle(entry_ids, entries)
+        except (Exception, Stopped) as error:
+            self._failure = error
+            raise StopConsume from None
+
+    def _handle(self, entry_ids: Sequence[bytes], entries: Sequence[Mapping[bytes, bytes]]) -> None:
+        service = self._service
+        items = [decode(entry) for entry in entries if entry]  # A deleted entry comes back empty.
+        recorded = service.patiently(lambda: store(service.database, items, service.panel))
+        if recorded.to_score or recorded.held:
+            ring(service.redis)
+        self._membership.acknowledge(entry_ids)
+        if recorded.held:
+            logger.warning("input was held", extra={"count": recorded.held})
+
+    def _handle_entries(self, entries: Sequence[Entry]) -> None:
+        if entries:
+            self._handle([entry_id for entry_id, _ in entries], [fields for _, fields in entries])
+
+    def _keep_up(self) -> None:
+        """Take over what a dead worker left, trim the stream, and show that all is well."""
+        self._membership.probe()
+        for entries in self._membership.abandoned(ABANDONED_AFTER_SECONDS, BATCH_SIZE):
+            self._handle_entries(entries)
+        self._membership.forget_departed()
+        trim(self._service.redis, RESULTS)
+        with self._service.database.read() as connection:
+            connection.execute(select(1))
+        self._service.heartbeat.beat()

@@ -1,0 +1,83 @@
+"""One case, and the open cases, as the commands and the web pages show them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection
+
+from colpo.domain.cases import assemble
+from colpo.domain.events import ResultEvent
+from colpo.domain.precedence import counts, standing
+from colpo.domain.vocabulary import Assay
+from colpo.settings import Settings
+from colpo.store.alerts import alerts_of
+from colpo.store.cases import find_case, oldest_open
+from colpo.store.held import list_held
+from colpo.store.predictions import triage_events_of
+from colpo.store.results import events_of
+
+
+def case_report(
+    connection: Connection, specimen_id: str, settings: Settings
+) -> dict[str, Any] | None:
+    """All that is stored about a specimen, ready for JSON, or None if nothing is."""
+    events = events_of(connection, [specimen_id]).get(specimen_id, [])
+    held = list_held(connection, specimen_id=specimen_id)
+    if not events and not held:
+        return None
+    case, row = assemble(events), find_case(connection, specimen_id)
+    outstanding = settings.required_panel.outstanding(case.evidence) if case else []
+    state = "complete" if not outstanding else "closed" if row and row["overdue"] else "open"
+    return {
+        "specimen_id": specimen_id,
+        "patient_id": case and case.patient_id,
+        "patients": sorted(case.patients) if case else [],
+        "collected_at": case and case.collected_at,
+        "state": state if case else "no screening result",
+        "results": case.evidence.as_text() if case else {},
+        "waiting_for": outstanding,
+        "deadline": _deadline(row["opened_at"], settings) if row and state == "open" else None,
+        "outlook": None,
+        "events": _timeline([event for event in events if event.assay is not Assay.HISTOLOGY]),
+        "triage": [orjson.loads(e.to_json()) for e in triage_events_of(connection, specimen_id)],
+        "histology": _timeline([event for event in events if event.assay is Assay.HISTOLOGY]),
+        "alerts": [dict(alert) for alert in alerts_of(connection, specimen_id)],
+        "held": [{name: item[name] for name in ("id", "cause", "held_at")} for item in held],
+    }
+
+
+def open_cases(
+    connection: Connection, settings: Settings, limit: int | None = None, offset: int = 0
+) -> list[dict[str, Any]]:
+    """The worklist of open cases, oldest first."""
+    opened = dict(oldest_open(connection, limit, offset))
+    events, now = events_of(connection, opened), datetime.now(UTC)
+    return [
+        {
+            "specimen_id": specimen_id,
+            "patient_id": case.patient_id,
+            "opened_at": opened_at,
+            "age_days": round((now - opened_at) / timedelta(days=1), 1),
+            "deadline": _deadline(opened_at, settings),
+            "results": case.evidence.as_text(),
+            "waiting_for": settings.required_panel.outstanding(case.evidence),
+        }
+        for specimen_id, opened_at in opened.items()
+        if (case := assemble(events[specimen_id]))
+    ]
+
+
+def _deadline(opened_at: datetime, settings: Settings) -> datetime:
+    return opened_at + timedelta(days=settings.deadline_days)
+
+
+def _timeline(events: Sequence[ResultEvent]) -> list[dict[str, Any]]:
+    """One specimen's events as reported, each with its `meaning` and whether it `counts`."""
+    counting = set(filter(counts, standing(events).events))
+    return [
+        event.fields()
+        | {"meaning": event.value and str(event.value.finding), "counts": event in counting}
+        for event in sorted(events, key=lambda event: (event.reported_at, event.to_json()))
+    ]

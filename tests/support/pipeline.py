@@ -1,0 +1,56 @@
+"""The workers' own code, run in this process and without Redis."""
+
+from datetime import UTC, datetime, timedelta
+
+import orjson
+from colpo.runtime.serving import Serving
+
+from colpo.domain.panels import Panel
+from colpo.domain.rules import DEFAULT_RISK_THRESHOLD
+from colpo.domain.validation import read_event
+from colpo.store import outbox
+from colpo.store.audit.linking import link_queued
+from colpo.store.intake import record
+from colpo_services.scoring.worker import triage_queued
+
+NORMAL = {"pap": "NILM", "hpv_dna": "negative", "nasba": "negative", "flow": 0.2, "p16": "negative"}
+START = datetime(2026, 3, 2, 9, tzinfo=UTC)
+FULL_PANEL = Panel()
+
+
+def event(assay, result, specimen_id="S1", hour=0, **fields):
+    """A result event, reported that many hours after START."""
+    given = {"patient_id": "P1", "reported_at": START + timedelta(hours=hour), **fields}
+    return read_event({"specimen_id": specimen_id, "assay": assay, "result": result, **given})
+
+
+def screen(specimen_id="S1", **fields):
+    """A specimen's five events: normal but for the assays named, and without those set to None."""
+    results = {assay: fields.pop(assay, normal) for assay, normal in NORMAL.items()}
+    return [event(a, r, specimen_id, **fields) for a, r in results.items() if r is not None]
+
+
+def feed(database, items, now=None, panel=FULL_PANEL):
+    """Record, score and link the items, as if they had arrived at `now`."""
+    with database.write() as connection:
+        record(connection, list(items), panel, now)
+    settle(database, now, panel)
+
+
+def settle(database, now=None, panel=FULL_PANEL):
+    serving = Serving(DEFAULT_RISK_THRESHOLD)
+    while triage_queued(database, serving, panel, now):
+        pass
+    while link_queued(database):
+        pass
+
+
+def posted(database):
+    """Empty the outbox, and return its triage events and its alerts."""
+    events = {"triage": [], "alerts": []}
+    with database.write() as connection:
+        while parcels := outbox.oldest_parcels(connection):
+            for parcel in parcels:
+                events[parcel.topic] += map(orjson.loads, parcel.lines.split(b"\n"))
+            outbox.discard(connection, parcels)
+    return events["triage"], events["alerts"]
