@@ -1,0 +1,115 @@
+"""What a score tells at one threshold, and at each of its levels."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colpo.quality.accuracy import TwoByTwo, likelihood_ratio
+from colpo.quality.intervals import Estimate
+from colpo.quality.roc import Roc
+from colpo.quality.weighted import Cell, ratio, share
+
+MOST_LEVELS = 10
+_Rows = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, slots=True)
+class OperatingPoint:
+    """The four counts are cases; the estimates use their weights."""
+
+    threshold: float
+    tp: float
+    fp: float
+    fn: float
+    tn: float
+    sensitivity: Estimate
+    specificity: Estimate
+    ppv: Estimate
+    npv: Estimate
+    accuracy: Estimate
+    positive_likelihood_ratio: Estimate
+    negative_likelihood_ratio: Estimate
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """The scores from `lowest` to `highest`. Its likelihood ratio is the curve's slope there."""
+
+    lowest: float
+    highest: float
+    diseased: int
+    healthy: int
+    likelihood_ratio: Estimate
+
+
+def operating_point(roc: Roc, threshold: float) -> OperatingPoint:
+    """Positive is a score at the threshold, or beyond it on the side of disease."""
+    positive, diseased = roc.scores >= roc.as_given(threshold), roc.diseased
+    rows = (positive & diseased, positive & ~diseased, ~positive & diseased, ~positive & ~diseased)
+    tp, fp, fn, tn = (_cases(roc, each) for each in rows)
+    if roc.weighted:
+        everyone = np.ones_like(positive)
+        sensitivity, specificity, ppv, npv, accuracy = (
+            _weighted_share(roc, positive == diseased, among)
+            for among in (diseased, ~diseased, positive, ~positive, everyone)
+        )
+    else:
+        table = TwoByTwo(tp, fp, fn, tn)
+        sensitivity, specificity = table.sensitivity(), table.specificity()
+        ppv, npv, accuracy = table.ppv(), table.npv(), table.accuracy()
+    ratios = _likelihood_ratio(roc, positive), _likelihood_ratio(roc, ~positive)
+    return OperatingPoint(
+        threshold, tp, fp, fn, tn, sensitivity, specificity, ppv, npv, accuracy, *ratios
+    )
+
+
+def levels(roc: Roc, cuts: tuple[float, ...] = ()) -> list[Level]:
+    """Each level of the score; or the bands between `cuts`; or, of many levels, five bands."""
+    edges = sorted(map(roc.as_given, cuts)) or _own_edges(roc)
+    bands = [
+        (roc.scores >= low) & (roc.scores < high)
+        for low, high in pairwise([-np.inf, *edges, np.inf])
+    ]
+    return [_level(roc, band) for band in bands if band.any()]
+
+
+def _own_edges(roc: Roc) -> list[float]:
+    if len(roc.levels) <= MOST_LEVELS:
+        return list(roc.levels[1:])
+    # By both classes equally, so that a rare disease does not all fall into the top band.
+    below = (roc.specificity + 1 - roc.sensitivity) / 2
+    return list(roc.thresholds[np.searchsorted(below, [0.2, 0.4, 0.6, 0.8])])
+
+
+def _level(roc: Roc, band: _Rows) -> Level:
+    ends = roc.as_given(roc.scores[band].min()), roc.as_given(roc.scores[band].max())
+    diseased, healthy = _cases(roc, band & roc.diseased), _cases(roc, band & ~roc.diseased)
+    return Level(min(ends), max(ends), diseased, healthy, _likelihood_ratio(roc, band))
+
+
+def _likelihood_ratio(roc: Roc, result: _Rows) -> Estimate:
+    if roc.weighted:
+        return ratio(
+            *(_weighted_share(roc, result, side) for side in (roc.diseased, ~roc.diseased))
+        )
+    diseased, healthy = _cases(roc, result & roc.diseased), _cases(roc, result & ~roc.diseased)
+    return likelihood_ratio(diseased, roc.diseased_cases, healthy, roc.healthy_cases)
+
+
+def _cases(roc: Roc, rows: _Rows) -> int:
+    return int(roc.counts[rows].sum())
+
+
+def _weighted_share(roc: Roc, hit: _Rows, among: _Rows) -> Estimate:
+    return share(_cell(roc, hit & among), _cell(roc, ~hit & among))
+
+
+def _cell(roc: Roc, rows: _Rows) -> Cell:
+    """The heaviest case that could have fallen in the cell is one with a score like its own."""
+    counts, weights, scores = roc.counts[rows], roc.weights[rows], roc.scores[rows]
+    alike = (roc.scores >= scores.min()) & (roc.scores <= scores.max()) if rows.any() else ~rows
+    return Cell(
+        float(counts @ weights), float(counts @ weights**2), float(roc.weights[alike].max())
+    )

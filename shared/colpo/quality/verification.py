@@ -1,0 +1,192 @@
+"""Accuracy when only some women are verified, and mostly those who were referred.
+
+Everything works on tallies per stratum. Within a stratum, who is verified is taken to be random.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from colpo.quality.accuracy import TwoByTwo
+from colpo.quality.intervals import Estimate, wilson
+from colpo.quality.weighted import Cell, Part, cell, share
+
+MEASURES = ("sensitivity", "specificity", "ppv", "npv")
+# Strata with nobody verified only widen the intervals while they hold less than this of the cases.
+MOST_UNSEEN = 0.05
+WHAT_IF_ODDS_RATIOS = (2.0, 0.5)
+
+
+class Stratum(NamedTuple):
+    """Cases alike in what decides verification, and in the test result under audit."""
+
+    name: str
+    positive: bool
+    referred: bool
+    cases: float
+    diseased: float
+    healthy: float
+
+    @property
+    def verified(self) -> float:
+        return self.diseased + self.healthy
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    """The least and the most that a measure could be, whatever the unseen strata hold."""
+
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True, slots=True)
+class WhatIf:
+    """The estimates if verified unreferred women have this many times the odds of the others."""
+
+    odds_ratio: float
+    sensitivity: float | None
+    specificity: float | None
+    npv: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Accuracy:
+    """The four counts are verified cases; the four estimates are corrected for who was."""
+
+    tp: float
+    fp: float
+    fn: float
+    tn: float
+    sensitivity: Estimate
+    specificity: Estimate
+    ppv: Estimate
+    npv: Estimate
+    uncorrected: dict[str, Estimate]
+    bounds: dict[str, Bounds]
+    what_if: list[WhatIf]
+    unverified_strata: dict[str, float]
+    remedy: str | None
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def corrected_accuracy(strata: Iterable[Stratum]) -> Accuracy:
+    tallies = [stratum for stratum in strata if stratum.cases]
+    table, estimates = verified_table(tallies), corrected_estimates(tallies)
+    unknown = [name for name in MEASURES if estimates[name].estimate is None]
+    unseen: dict[str, float] = {}
+    for stratum in tallies:
+        if not stratum.verified:
+            unseen[stratum.name] = unseen.get(stratum.name, 0) + stratum.cases
+    partial = any(each.verified < each.cases and not each.referred for each in tallies)
+    return Accuracy(
+        **asdict(table),
+        **estimates,
+        uncorrected={name: getattr(table, name)() for name in MEASURES},
+        bounds={name: _bounds(*_cells(tallies)[name]) for name in unknown},
+        what_if=_what_ifs(tallies) if partial and "sensitivity" not in unknown else [],
+        unverified_strata=unseen,
+        remedy=_remedy(unseen) if unknown and unseen else None,
+    )
+
+
+def corrected_estimates(strata: Sequence[Stratum]) -> dict[str, Estimate]:
+    """Sensitivity, specificity, PPV and NPV for all the cases, verified or not."""
+    table, cells = verified_table(strata), _cells(strata)
+    estimates = {}
+    for name in MEASURES:
+        feeding = [each for each in strata if name != ("npv" if each.positive else "ppv")]
+        plain: Estimate = getattr(table, name)()
+        if reason := _too_much_unseen(name, strata):
+            estimates[name] = Estimate.unknown(reason)
+        elif plain.estimate is None or all(each.verified == each.cases for each in feeding):
+            estimates[name] = plain
+        else:
+            estimates[name] = share(*cells[name], same_strata=name in ("ppv", "npv"))
+    return estimates
+
+
+def corrected_share(parts: Sequence[Part]) -> Estimate:
+    """The share of all cases with some finding, such as the prevalence of disease in a group."""
+    hits = cell(parts)
+    cases, verified, found = (sum(part[place] for part in parts) for place in range(3))
+    if verified in (0, cases):
+        return wilson(found, verified, "no case is verified")
+    if hits.unseen >= MOST_UNSEEN * cases:
+        return Estimate.unknown(_unseen_reason(hits.unseen / cases, "cases"))
+    others = cell(part._replace(found=part.verified - part.found) for part in parts)
+    return share(hits, others, same_strata=True)
+
+
+def verified_table(strata: Sequence[Stratum]) -> TwoByTwo:
+    return TwoByTwo(
+        tp=sum(each.diseased for each in strata if each.positive),
+        fp=sum(each.healthy for each in strata if each.positive),
+        fn=sum(each.diseased for each in strata if not each.positive),
+        tn=sum(each.healthy for each in strata if not each.positive),
+    )
+
+
+def _cells(strata: Sequence[Stratum]) -> dict[str, tuple[Cell, Cell]]:
+    """For each measure, the cell that it counts and the cell that it counts against."""
+    sides = [[each for each in strata if each.positive == side] for side in (True, False)]
+    tp, fn = (cell(Part(s.cases, s.verified, s.diseased) for s in side) for side in sides)
+    fp, tn = (cell(Part(s.cases, s.verified, s.healthy) for s in side) for side in sides)
+    return dict(zip(MEASURES, [(tp, fn), (tn, fp), (tp, fp), (tn, fn)], strict=True))
+
+
+def _too_much_unseen(measure: str, strata: Sequence[Stratum]) -> str | None:
+    if measure != "ppv" and (unseen := _unseen_share(strata)) >= MOST_UNSEEN:
+        return _unseen_reason(unseen, "cases")
+    # One side may be a small part of all the cases, and yet be half of what a measure rests on.
+    for side, other_measure, words in ((True, "npv", "positive"), (False, "ppv", "negative")):
+        unseen = _unseen_share([each for each in strata if each.positive == side])
+        if measure != other_measure and unseen > 0.5:
+            return _unseen_reason(unseen, f"{words} cases")
+    return None
+
+
+def _unseen_share(strata: Sequence[Stratum]) -> float:
+    unseen = sum(each.cases for each in strata if not each.verified)
+    return unseen and unseen / sum(each.cases for each in strata)
+
+
+def _unseen_reason(unseen: float, of_what: str) -> str:
+    return f"{unseen:.0%} of the {of_what} are in strata with nobody verified"
+
+
+def _remedy(unseen: dict[str, float]) -> str:
+    largest = sorted(unseen, key=lambda name: -unseen[name])[:3]
+    return f"Verify a random sample of the strata with nobody verified: {'; '.join(largest)}."
+
+
+def _bounds(hits: Cell, misses: Cell) -> Bounds:
+    most = hits.total + hits.unseen
+    return Bounds(
+        hits.total and hits.total / (hits.total + misses.total + misses.unseen),
+        most / (most + misses.total) if misses.total else 1.0,
+    )
+
+
+def _what_ifs(strata: Sequence[Stratum]) -> list[WhatIf]:
+    supposed = {
+        odds_ratio: verified_table([_filled_in(each, odds_ratio) for each in strata])
+        for odds_ratio in WHAT_IF_ODDS_RATIOS
+    }
+    return [
+        WhatIf(ratio, each.sensitivity().estimate, each.specificity().estimate, each.npv().estimate)
+        for ratio, each in supposed.items()
+    ]
+
+
+def _filled_in(stratum: Stratum, odds_ratio: float) -> Stratum:
+    """The stratum with its unverified women shared out between the diseased and the healthy."""
+    if not stratum.verified:
+        return stratum
+    diseased = stratum.diseased / (1 if stratum.referred else odds_ratio)
+    risk, rest = diseased / (diseased + stratum.healthy), stratum.cases - stratum.verified
+    return stratum._replace(
+        diseased=stratum.diseased + rest * risk, healthy=stratum.healthy + rest * (1 - risk)
+    )
