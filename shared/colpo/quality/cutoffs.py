@@ -50,11 +50,10 @@ def operating_point(roc: Roc, threshold: float) -> OperatingPoint:
     rows = (positive & diseased, positive & ~diseased, ~positive & diseased, ~positive & ~diseased)
     tp, fp, fn, tn = (_cases(roc, each) for each in rows)
     if roc.weighted:
-        everyone = np.ones_like(positive)
-        sensitivity, specificity, ppv, npv, accuracy = (
-            _weighted_share(roc, positive == diseased, among)
-            for among in (diseased, ~diseased, positive, ~positive, everyone)
-        )
+        sensitivity = _share_with(roc, positive, diseased)
+        specificity = _share_with(roc, ~positive, ~diseased)
+        ppv, npv = _share_of(roc, positive, diseased), _share_of(roc, ~positive, ~diseased)
+        accuracy = _share_of(roc, np.ones_like(positive), positive == diseased)
     else:
         table = TwoByTwo(tp, fp, fn, tn)
         sensitivity, specificity = table.sensitivity(), table.specificity()
@@ -91,9 +90,7 @@ def _level(roc: Roc, band: _Rows) -> Level:
 
 def _likelihood_ratio(roc: Roc, result: _Rows) -> Estimate:
     if roc.weighted:
-        return ratio(
-            *(_weighted_share(roc, result, side) for side in (roc.diseased, ~roc.diseased))
-        )
+        return ratio(*(_share_with(roc, result, side) for side in (roc.diseased, ~roc.diseased)))
     diseased, healthy = _cases(roc, result & roc.diseased), _cases(roc, result & ~roc.diseased)
     return likelihood_ratio(diseased, roc.diseased_cases, healthy, roc.healthy_cases)
 
@@ -102,14 +99,17 @@ def _cases(roc: Roc, rows: _Rows) -> int:
     return int(roc.counts[rows].sum())
 
 
-def _weighted_share(roc: Roc, hit: _Rows, among: _Rows) -> Estimate:
-    return share(_cell(roc, hit & among), _cell(roc, ~hit & among))
+def _share_with(roc: Roc, result: _Rows, truth: _Rows) -> Estimate:
+    """Of the women with a truth, the weighted share with a result."""
+    return share(_cell(roc, result, truth), _cell(roc, ~result, truth))
 
 
-def _cell(roc: Roc, rows: _Rows) -> Cell:
-    """The heaviest case that could have fallen in the cell is one with a score like its own."""
-    counts, weights, scores = roc.counts[rows], roc.weights[rows], roc.scores[rows]
-    alike = (roc.scores >= scores.min()) & (roc.scores <= scores.max()) if rows.any() else ~rows
-    return Cell(
-        float(counts @ weights), float(counts @ weights**2), float(roc.weights[alike].max())
-    )
+def _share_of(roc: Roc, result: _Rows, truth: _Rows) -> Estimate:
+    """Of the women with a result, the weighted share with a truth."""
+    return share(_cell(roc, result, truth), _cell(roc, result, ~truth))
+
+
+def _cell(roc: Roc, result: _Rows, truth: _Rows) -> Cell:
+    counts, weights = roc.counts[result & truth], roc.weights[result & truth]
+    heaviest = roc.weights[result].max(initial=0)
+    return Cell(float(counts @ weights), float(counts @ weights**2), float(heaviest))
