@@ -1,0 +1,136 @@
+"""The paper's 18 features, and what a case's results leave open about them.
+
+A fully known case is one integer, its *code*: a bit for each of the 17 yes-or-no features, and
+four for the steps from NILM up to carcinoma.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from colpo.domain.findings import Finding, Results
+from colpo.domain.genotypes import HIGH_RISK, LOW_RISK, NASBA_TYPES, PAPER_HIGH_RISK, Group
+from colpo.domain.vocabulary import Assay, Detection, Pap
+from colpo.model.networks import Floats
+
+Integers = NDArray[np.int64]
+
+# Coded 1 to 5. The paper has no ASC-H, AGC or AIS.
+PAP_SCALE = (Pap.NILM, Pap.ASC_US, Pap.LSIL, Pap.HSIL, Pap.CARCINOMA)
+_NAMED_TYPES = (16, 18, 31, 33, 45, 51, 53, 58)
+_TYPES: dict[Assay, dict[str, Group]] = {
+    Assay.HPV_DNA: {
+        **{f"hpv_{number}": frozenset({number}) for number in _NAMED_TYPES},
+        "hpv_other_high_risk": HIGH_RISK.difference(_NAMED_TYPES),
+        "hpv_low_risk": LOW_RISK,
+    },
+    Assay.NASBA: {f"nasba_{number}": frozenset({number}) for number in sorted(NASBA_TYPES)},
+}
+FEATURES = ("pap", *_TYPES[Assay.HPV_DNA], *_TYPES[Assay.NASBA], "flow", "p16")
+
+_PAP_STEPS = ("pap_asc_us_plus", "pap_lsil_plus", "pap_hsil_plus", "pap_carcinoma")
+BIT = {name: 1 << place for place, name in enumerate((*_PAP_STEPS, *FEATURES[1:]))}
+
+
+def bits(names: Iterable[str]) -> int:
+    return sum(BIT[name] for name in names)
+
+
+# In the order of `Results`.
+ASSAY_BITS = {
+    Assay.PAP: bits(_PAP_STEPS),
+    Assay.HPV_DNA: bits(_TYPES[Assay.HPV_DNA]),
+    Assay.NASBA: bits(_TYPES[Assay.NASBA]),
+    Assay.FLOW: BIT["flow"],
+    Assay.P16: BIT["p16"],
+}
+GENOTYPE_BITS = {name: BIT[name] for types in _TYPES.values() for name in types}
+_YES_OR_NO = np.array([BIT[name] for name in FEATURES[1:]])
+
+
+class Reading(NamedTuple):
+    """One finding as bits: those set, those left open, and groups in which one or more is set."""
+
+    present: int = 0
+    open: int = 0
+    groups: tuple[int, ...] = ()
+
+
+# A reading for each assay, or None where it has no result.
+Pattern = tuple[Reading | None, ...]
+
+
+def pattern_of(results: Results) -> Pattern | None:
+    """None for a case that the model cannot speak of."""
+    if not any(results) or (results.pap and results.pap.result not in PAP_SCALE):
+        return None
+    return tuple([finding and reading_of(finding) for finding in results])
+
+
+@lru_cache(maxsize=16_384)
+def reading_of(finding: Finding) -> Reading:
+    if finding.assay is Assay.PAP:
+        return Reading((1 << PAP_SCALE.index(Pap(finding.result))) - 1)
+    if finding.assay in _TYPES:
+        return _read_genotypes(finding)
+    return Reading(BIT[finding.assay] if finding.result == Detection.POSITIVE else 0)
+
+
+def combined(pattern: Pattern) -> Reading:
+    """All five readings as one, in which a missing assay is wholly open."""
+    present, unknown, groups = 0, 0, Reading().groups
+    for reading, whole in zip(pattern, ASSAY_BITS.values(), strict=True):
+        if reading is None:
+            unknown |= whole
+        else:
+            present |= reading.present
+            unknown |= reading.open
+            groups += reading.groups
+    return Reading(present, unknown, groups)
+
+
+def code_of(results: Results) -> int | None:
+    """None unless all 18 features are known."""
+    known = (pattern := pattern_of(results)) and combined(pattern)
+    return known.present if known and not known.open else None
+
+
+def features_of(codes: ArrayLike) -> Floats:
+    """A row of the 18 features for each code, as the networks take them."""
+    column = np.asarray(codes, dtype=np.int64)[:, None]
+    pap = np.bitwise_count(column & ASSAY_BITS[Assay.PAP]) + 1.0
+    return np.concatenate([pap, (column & _YES_OR_NO) > 0], axis=1)
+
+
+def codes_of(features: ArrayLike) -> Integers:
+    whole = np.asarray(features, dtype=np.int64)
+    codes: Integers = (1 << (whole[:, 0] - 1)) - 1 + whole[:, 1:] @ _YES_OR_NO
+    return codes
+
+
+def single_bits(mask: int) -> list[int]:
+    return [bit for bit in BIT.values() if bit & mask]
+
+
+def _read_genotypes(finding: Finding) -> Reading:
+    types = _TYPES[finding.assay]
+    groups = {bits(name for name in types if types[name] & group) for group in finding.groups}
+    present = sum(group for group in groups if group.bit_count() == 1)
+    # The paper's assay would have found nothing where all the types that it seeks are ruled out.
+    possible = PAPER_HIGH_RISK - finding.ruled_out
+    unknown = bits(name for name in types if types[name] & possible)
+    if finding.assay is Assay.HPV_DNA and not _fully_typed(finding):
+        unknown |= BIT["hpv_low_risk"]
+    pooled = tuple(sorted(group for group in groups if group.bit_count() > 1))
+    for group in pooled:
+        unknown |= group
+    return Reading(present, unknown & ~present, pooled)
+
+
+def _fully_typed(finding: Finding) -> bool:
+    """Whether the report would have named a low-risk type, had there been one."""
+    numbered = all(len(group) == 1 for group in finding.groups)
+    return numbered and finding.ruled_out.union(*finding.groups) >= PAPER_HIGH_RISK

@@ -1,0 +1,127 @@
+"""The calibrated risk of CIN2+: a logistic model for each subset of the assays.
+
+No weight is negative, so a further positive finding never lowers the risk. A case is scored by
+the model of the assays that it has, and what a pooled result leaves open is averaged over.
+"""
+
+from functools import lru_cache
+from math import log, tanh
+from typing import NamedTuple
+
+import numpy as np
+
+from colpo.domain.vocabulary import Assay
+from colpo.model.features import ASSAY_BITS, BIT, Integers, Pattern, Reading, single_bits
+from colpo.model.networks import Floats
+
+_HIGH_RISK_DNA = ASSAY_BITS[Assay.HPV_DNA] - BIT["hpv_low_risk"]
+_NASBA = ASSAY_BITS[Assay.NASBA]
+
+# A term is 1 if any of its bits is set.
+TERMS = {**BIT, "hpv_any_high_risk": _HIGH_RISK_DNA, "nasba_any": _NASBA}
+# A subset's number has a bit for each of its assays, in the order of `Results`.
+SUBSETS = tuple(
+    tuple(assay for place, assay in enumerate(ASSAY_BITS) if number >> place & 1)
+    for number in range(1 << len(ASSAY_BITS))
+)
+
+_TERM_BITS = np.array(list(TERMS.values()))
+_NEGATIVE = Reading()
+# For each assay, a result whose risk cannot be below that of not having done the test.
+_POSITIVE = (
+    Reading(ASSAY_BITS[Assay.PAP]),
+    Reading(0, ASSAY_BITS[Assay.HPV_DNA], (_HIGH_RISK_DNA,)),
+    Reading(0, _NASBA, (_NASBA,)),
+    Reading(BIT["flow"]),
+    Reading(BIT["p16"]),
+)
+
+
+class Calibration(NamedTuple):
+    """A line through the log odds, which fits them to another population."""
+
+    intercept: float = 0.0
+    slope: float = 1.0
+
+
+UNCHANGED = Calibration()
+
+
+class RiskModel:
+    def __init__(
+        self,
+        intercepts: Floats,
+        weights: Floats,
+        frequencies: dict[str, float],
+        calibration: Calibration = UNCHANGED,
+    ) -> None:
+        self.intercepts = intercepts  # By subset.
+        self.weights = weights  # By subset and term.
+        self.frequencies = frequencies
+        self.calibration = calibration
+        self._intercepts: list[float] = intercepts.tolist()
+        self._points = lru_cache(maxsize=16_384)(self._points_of)
+        self.log_odds = lru_cache(maxsize=65_536)(self._log_odds)
+
+    def risk(self, pattern: Pattern) -> float:
+        intercept, slope = self.calibration
+        return 0.5 + 0.5 * tanh(0.5 * (intercept + slope * self.log_odds(pattern)))
+
+    def calibrated(self, calibration: Calibration) -> "RiskModel":
+        return RiskModel(self.intercepts, self.weights, self.frequencies, calibration)
+
+    def _log_odds(self, pattern: Pattern) -> float:
+        """Before calibration."""
+        done = [place for place, reading in enumerate(pattern) if reading]
+        subset = sum([1 << place for place in done])
+        points = [self._points(reading)[subset] for reading in pattern if reading]
+        value = self._intercepts[subset] + sum(points)
+        # The subsets were fitted apart. This keeps "not done" between negative and positive.
+        for place, reading in enumerate(pattern):
+            if reading is None:
+                least = self.log_odds(replaced(pattern, place, _NEGATIVE))
+                most = self.log_odds(replaced(pattern, place, _POSITIVE[place]))
+                value = min(max(value, least), most)
+        return value
+
+    def _points_of(self, reading: Reading) -> list[float]:
+        """What a reading adds to the log odds, in each subset's model.
+
+        By Bayes's rule, a pooled result multiplies the odds by the mean of what its possible
+        typings would, weighted as they occur in women without CIN2+.
+        """
+        codes, chances = typings(reading, self.frequencies)
+        points: list[float] = np.log(chances @ np.exp(terms_of(codes) @ self.weights.T)).tolist()
+        return points
+
+
+def logit(share: float) -> float:
+    return log(share / (1 - share))
+
+
+def replaced(pattern: Pattern, place: int, reading: Reading | None) -> Pattern:
+    return (*pattern[:place], reading, *pattern[place + 1 :])
+
+
+def terms_of(codes: Integers) -> Floats:
+    return ((codes[:, None] & _TERM_BITS) > 0).astype(np.float64)
+
+
+def typings(reading: Reading, frequencies: dict[str, float]) -> tuple[Integers, Floats]:
+    """The codes that a reading may stand for, and their chances.
+
+    Each group is one infection, of a type drawn from it. Any open type may be there besides.
+    """
+    frequency = {BIT[name]: share for name, share in frequencies.items()}
+    codes, chances = np.array([reading.present]), np.ones(1)
+    for bit in single_bits(reading.open):
+        codes = np.concatenate([codes, codes | bit])
+        chances = np.concatenate([chances * (1 - frequency[bit]), chances * frequency[bit]])
+    for group in reading.groups:
+        members = single_bits(group)
+        shares = np.array([frequency[bit] for bit in members])
+        # The codes are in rising order, and hold every set of the open bits.
+        places = np.searchsorted(codes, codes | np.array(members)[:, None])
+        moved = np.outer(shares / shares.sum(), chances)
+        chances = np.bincount(places.ravel(), moved.ravel(), minlength=len(codes)).astype(float)
+    return codes, chances
