@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
@@ -27,6 +27,7 @@ class LabelledCase(NamedTuple):
     # How many cases this one stands for, where only some were verified.
     weight: float = 1.0
     split: str | None = None
+    specimen_id: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,8 @@ class LabelledCases:
     source: str
     # Made up from published tables, not observed.
     reconstructed: bool = False
+    # Why they cannot stand for all the lab's cases, if they cannot.
+    caution: str | None = None
 
     @classmethod
     def collect(
@@ -70,15 +73,14 @@ class LabelledCases:
         """The cases at these places, or where this mask is true."""
         chosen = np.asarray(rows)
         used, kinds = np.unique(self.kinds[chosen], return_inverse=True)
-        return type(self)(
-            tuple(self.distinct[kind] for kind in used),
-            kinds,
-            self.grades[chosen],
-            self.patients[chosen],
-            self.weights[chosen],
-            self.splits[chosen],
-            self.source,
-            self.reconstructed,
+        return replace(
+            self,
+            distinct=tuple(self.distinct[kind] for kind in used),
+            kinds=kinds,
+            grades=self.grades[chosen],
+            patients=self.patients[chosen],
+            weights=self.weights[chosen],
+            splits=self.splits[chosen],
         )
 
     @cached_property
@@ -115,6 +117,7 @@ class LabelledCases:
         return {
             "source": self.source,
             "reconstructed": self.reconstructed,
+            "caution": self.caution,
             "sha256": self.sha256(),
             "cases": len(self),
             "fully_typed": int((self.codes >= 0).sum()),

@@ -42,8 +42,8 @@ class CohortRow(NamedTuple):
 
     def labelled(self) -> LabelledCase:
         findings = (read_value(assay, getattr(self, assay)).finding for assay in SCREENING_ASSAYS)
-        grade = GRADE_OF[self.histology]
-        return LabelledCase(Results(*findings), grade, self.patient_id, split=self.split)
+        results, grade = Results(*findings), GRADE_OF[self.histology]
+        return LabelledCase(results, grade, self.patient_id, 1.0, self.split, self.specimen_id)
 
 
 @dataclass(eq=False)
@@ -69,8 +69,11 @@ def cohort_rows(assumptions: str = "default") -> tuple[CohortRow, ...]:
 
 def reference_cohort(assumptions: str = "default") -> LabelledCases:
     cases = (row.labelled() for row in cohort_rows(assumptions))
-    source = "reference cohort" + ("" if assumptions == "default" else f" ({assumptions})")
-    return LabelledCases.collect(cases, source, reconstructed=True)
+    return LabelledCases.collect(cases, cohort_name(assumptions), reconstructed=True)
+
+
+def cohort_name(assumptions: str) -> str:
+    return "the reference cohort" + ("" if assumptions == "default" else f" ({assumptions})")
 
 
 class _Drawing:

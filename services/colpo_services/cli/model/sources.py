@@ -1,0 +1,107 @@
+"""Where a command's cases come from: a case table, the audit store or the reference cohort."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+
+from colpo.domain.errors import ColpoError
+from colpo.domain.vocabulary import GRADE_OF
+from colpo.model.cases import LabelledCase, LabelledCases
+from colpo.model.files import bundled_model
+from colpo_services.cli.console import err
+
+AUDIT = "audit"
+REFERENCE = "reference"
+SOURCE_HELP = (
+    "A case table with histology; `audit` for the verified cases in the database, or"
+    " `audit:FROM..TO` for those collected in a period; or `reference` for the reference cohort."
+)
+SourceArgument = Annotated[str, typer.Argument(help=SOURCE_HELP)]
+SourceOption = Annotated[str, typer.Option("--on", metavar="SOURCE", help=SOURCE_HELP)]
+
+
+class Source(NamedTuple):
+    name: str
+    cases: Iterator[LabelledCase]
+    reconstructed: bool = False
+    caution: str | None = None
+
+    def collect(self) -> LabelledCases:
+        cases = LabelledCases.collect(self.cases, self.name)
+        if not len(cases):
+            raise ColpoError(f"{self.name} has no cases with histology")
+        # The cohort stays made up when it is saved to a file and read back.
+        is_cohort = cases.sha256() == bundled_model().card["trained_on"]["sha256"]
+        return replace(cases, reconstructed=self.reconstructed or is_cohort, caution=self.caution)
+
+
+def load_cases(source: str) -> LabelledCases:
+    with open_source(source) as opened:
+        return opened.collect()
+
+
+@contextmanager
+def open_source(source: str) -> Iterator[Source]:
+    kind, _, detail = source.partition(":")
+    if kind == AUDIT:
+        with _audit(detail) as opened:
+            yield opened
+    elif kind == REFERENCE:
+        yield _reference(detail or "default")
+    else:
+        yield Source(Path(source).name, _table(Path(source)))
+
+
+def _reference(assumptions: str) -> Source:
+    from colpo.model.cohort import cohort_name, cohort_rows  # SciPy is slow to import.
+
+    cases = (row.labelled() for row in cohort_rows(assumptions))
+    return Source(cohort_name(assumptions), cases, reconstructed=True)
+
+
+@contextmanager
+def _audit(period: str) -> Iterator[Source]:
+    from colpo.audit.verified import verified_cases  # So is SQLAlchemy.
+    from colpo.store.audit.filters import Filters
+    from colpo.store.schema import open_database
+
+    since, dots, until = period.partition("..")
+    if period and not dots:
+        raise ColpoError("write a period as audit:2025-01-01..2025-12-31; either end may be empty")
+    filters = Filters.read({"since": since, "until": until})
+    with open_database().read() as connection:
+        verified = verified_cases(connection, filters)
+        if verified.provisional:
+            err.print("No case has had its whole follow-up time, so these are provisional.")
+        cases = (
+            LabelledCase(c.results, c.grade, c.patient_id, c.weight, specimen_id=c.specimen_id)
+            for c in verified.cases
+        )
+        yield Source(f"the audit store {period}".strip(), cases, caution=verified.caution)
+
+
+def _table(path: Path) -> Iterator[LabelledCase]:
+    from colpo.formats.case_table import read_cases
+
+    unverified = 0
+    lines: dict[str, int] = {}
+    for row in read_cases(path):
+        if row.faults:
+            raise ColpoError(f"{path}, line {row.line}: {row.faults[0]}")
+        # A case that stood twice would count twice, and could be tested on after training on it.
+        if row.specimen_id and (first := lines.setdefault(row.specimen_id, row.line)) != row.line:
+            raise ColpoError(f"{path}: lines {first} and {row.line} have the same specimen_id")
+        if grade := GRADE_OF.get(row.histology or ""):
+            named = row.specimen_id or f"line {row.line}"
+            yield LabelledCase(row.results, grade, row.patient_id, 1.0, row.split, named)
+        else:
+            unverified += 1
+    if unverified:
+        err.print(
+            f"Rows left out for want of histology: {unverified:,}. If mostly referred women were"
+            " examined, the rest are a biased sample: `audit` as the source corrects for that."
+        )

@@ -1,0 +1,96 @@
+"""What an open case's outstanding results could still do to its risk and its action."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+from colpo.domain.cases import Evidence
+from colpo.domain.findings import Finding, Results
+from colpo.domain.genotypes import HPV_16_18
+from colpo.domain.rules import ORDINARY, Action, Circumstances, Reason, decide
+from colpo.domain.triage import Judge, Verdict
+from colpo.domain.values import read_value
+from colpo.domain.vocabulary import SCREENING_ASSAYS, Assay, Detection, Grade, Pap
+from colpo.model.features import TYPES_TOLD_APART
+
+_Choices = Mapping[Assay, list[Finding]]
+
+
+class Outlook(NamedTuple):
+    # None where the model could say nothing, whatever came.
+    lowest_risk: float | None
+    highest_risk: float | None
+    actions: tuple[Action, ...]
+
+    def as_data(self) -> dict[str, Any]:
+        return self._asdict() | {"action_could_change": len(self.actions) > 1}
+
+
+def outlook(
+    judge: Judge,
+    evidence: Evidence,
+    outstanding: Collection[Assay],
+    circumstances: Circumstances = ORDINARY,
+) -> Outlook:
+    """Over every valid result of the outstanding assays, with genotypes numbered."""
+    if Assay.PAP in outstanding:
+        evidence = evidence._replace(unsatisfactory_pap=False)
+    history = [
+        reason
+        for reason in circumstances.history
+        if evidence.unsatisfactory_pap or reason is not Reason.SECOND_UNSATISFACTORY_PAP
+    ]
+    circumstances = circumstances._replace(reopened=False, history=tuple(history))
+
+    def verdicts(choices: _Choices) -> Iterator[Verdict]:
+        for results in _completed(evidence.results, choices):
+            yield judge.verdict(evidence._replace(results=results), circumstances)
+
+    # The risk and the rules only rise with each finding, so these cases show all that they can do.
+    extremes = list(verdicts({assay: _extremes(assay) for assay in outstanding}))
+    risks = [each.prediction.cin2_plus_risk for each in extremes if each.prediction]
+    actions = {each.decision.action for each in extremes}
+    # The hybrid has no such order. Where it alone refers, some mix of types may still escape it.
+    hoped_for = {_without_hybrid(each, judge, circumstances) for each in extremes}
+    for verdict in verdicts({assay: _mixes(assay) for assay in outstanding}):
+        if hoped_for <= actions:
+            break
+        actions.add(verdict.decision.action)
+    in_order = tuple(action for action in Action if action in actions)
+    return Outlook(min(risks, default=None), max(risks, default=None), in_order)
+
+
+def _completed(results: Results, choices: _Choices) -> Iterator[Results]:
+    columns: list[Iterable[Finding | None]] = [
+        choices.get(assay, [finding])
+        for assay, finding in zip(SCREENING_ASSAYS, results, strict=True)
+    ]
+    return map(Results._make, product(*columns))
+
+
+def _without_hybrid(verdict: Verdict, judge: Judge, circumstances: Circumstances) -> Action:
+    said = verdict.prediction and verdict.prediction._replace(predicted_histology=Grade.NEGATIVE)
+    return decide(verdict.evidence, said, judge.policy, circumstances).action
+
+
+def _extremes(assay: Assay) -> list[Finding]:
+    """Every result; but of genotypes only none, each alone, and all together."""
+    if types := TYPES_TOLD_APART.get(assay):
+        return [_typed(assay, found) for found in [(), *combinations(types, 1), types]]
+    findings = (
+        read_value(assay, word).finding for word in (Pap if assay is Assay.PAP else Detection)
+    )
+    return [finding for finding in findings if finding.informative]
+
+
+def _mixes(assay: Assay) -> list[Finding]:
+    """Every result but those with HPV 16 or 18, which always refer."""
+    if assay not in TYPES_TOLD_APART:
+        return _extremes(assay)
+    types = [number for number in TYPES_TOLD_APART[assay] if number not in HPV_16_18]
+    sizes = range(len(types) + 1)
+    return [_typed(assay, found) for size in sizes for found in combinations(types, size)]
+
+
+def _typed(assay: Assay, types: Iterable[int]) -> Finding:
+    return read_value(assay, ", ".join(map(str, types)) or Detection.NEGATIVE).finding
