@@ -1,0 +1,64 @@
+"""The commands on the lab's work as a whole."""
+
+from colpo.audit import correlation as correlations
+from colpo.audit import follow_up as follow_ups
+from colpo.audit import intake as intakes
+from colpo.audit import workload as workloads
+from colpo.domain.errors import ColpoError
+from colpo_services.cli.audit.request import CASE_FILTERS, Request, filtered_by
+from colpo_services.cli.audit.sheets import Sheet
+
+
+@filtered_by(*CASE_FILTERS)
+def correlation(request: Request) -> None:
+    """Cytology against histology."""
+    report = correlations.correlation(request.connection, request.filters)
+    rows = [{"pap": pap, **counts} for pap, counts in report["counts"].items()]
+    request.show(
+        report,
+        Sheet(f"{report['pairs']:,} Paps by histology", rows, ("pap", *report["classes"])),
+        f"{report['agreeing']:,} agree and {report['one_grade_apart']:,} are one grade apart."
+        f" By two grades or more, {report['under_called']:,} were under-called and"
+        f" {report['over_called']:,} over-called: see `colpo audit discrepancies`.",
+    )
+
+
+@filtered_by(*CASE_FILTERS)
+def follow_up(request: Request) -> None:
+    """Verified, pending and lost, by action and Pap."""
+    report = follow_ups.follow_up(request.connection, request.filters)
+    states = ("verified", "pending", "lost", "unexamined")
+    title = f"{report['cases']:,} cases: " + ", ".join(f"{report[s]:,} {s}" for s in states)
+    request.show(report, Sheet(title, report["strata"], ("action", "pap", "cases", *states)))
+
+
+@filtered_by(*CASE_FILTERS)
+def workload(request: Request) -> None:
+    """The referral rate, colposcopies per CIN2+ found, and turnaround."""
+    report = workloads.workload(request.connection, request.filters)
+    days = report["turnaround_days"]
+    figures = {
+        "cases": report["cases"],
+        **report["actions"],
+        "referral_rate": report["referral_rate"],
+        "colposcopies_per_cin2_plus": report["colposcopies_per_cin2_plus"],
+        **{f"turnaround_days_{name}": days[name] for name in ("median", "p90", "p99")},
+    }
+    lines = [{"figure": name.replace("_", " "), "value": value} for name, value in figures.items()]
+    sheet = Sheet("Workload", [figures] if request.as_csv else lines, ("figure", "value"))
+    request.show(report, sheet)
+
+
+@filtered_by("since", "until")
+def intake(request: Request) -> None:
+    """Each day of arrival: received = used + repeated + ignored + held. Exits with 1 if not."""
+    report = intakes.intake(request.connection, request.filters)
+    days, codes = report["days"], report["ignored_codes"]
+    title = f"{report['total']['received']:,} entries received"
+    request.show(
+        report,
+        Sheet(title, days, ("day", "received", *intakes.OUTCOMES, "unaccounted")),
+        Sheet("Ignored tests", codes, ("code", "count")) if codes else None,
+    )
+    if not report["balanced"]:
+        raise ColpoError("on some day, what was received is not accounted for")

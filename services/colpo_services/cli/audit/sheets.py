@@ -1,0 +1,65 @@
+"""A report's figures as rows, for the terminal and for CSV."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from colpo.audit.scope import Report
+from colpo.quality.intervals import Estimate
+from colpo_services.cli.console import out, print_records, printable
+
+
+class Sheet(NamedTuple):
+    title: str
+    records: Sequence[Report]
+    columns: Sequence[str]  # Those for the terminal. CSV has all that the records hold.
+
+
+def flatten(record: Report) -> Report:
+    """An estimate becomes three columns."""
+    flat = {}
+    for name, value in record.items():
+        if isinstance(value, dict):
+            flat[name] = value["estimate"]
+            flat |= {f"{name}_{side}": value[side] for side in ("lower", "upper")}
+        else:
+            flat[name] = value
+    return flat
+
+
+def print_sheet(sheet: Sheet | str) -> None:
+    if isinstance(sheet, str):
+        out.print(printable(sheet))
+        return
+    out.print(printable(sheet.title))
+    if sheet.records:
+        shown = ({name: _cell(name, r.get(name)) for name in sheet.columns} for r in sheet.records)
+        print_records(shown, sheet.columns)
+        out.print()
+
+
+def coverage(report: Report) -> str:
+    """Which cases a report on accuracy rests on."""
+    scope = report["scope"]
+    counted = (
+        f"{report['cases']:,} cases, {report['verified']:,} verified" if "cases" in report else ""
+    )
+    age = (
+        "Provisional: no case is old enough for its biopsy to be in."
+        if report["provisional"]
+        else f"Collected up to {min(scope['followed_up_by'], scope.get('until', '9'))}."
+    )
+    return f"{scope['endpoint']}{counted and ': '}{counted}. {age}"
+
+
+def estimate(figure: Report) -> str:
+    return str(Estimate(**figure))
+
+
+def _cell(name: str, value: object) -> object:
+    if isinstance(value, dict):
+        return estimate(value)
+    if isinstance(value, float):
+        return f"{value:,.3f}" if value <= 1 else f"{value:,.0f}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return value[:10] if isinstance(value, str) and name.endswith("_at") else value

@@ -1,0 +1,60 @@
+"""The verified cases one by one, to train or recalibrate a model on."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from colpo.audit.rules import ENDPOINTS, MODEL, VERIFIED
+from colpo.audit.scope import Scope
+from colpo.audit.strata import STRATIFIERS, Key, Strata
+from colpo.domain.cases import assemble
+from colpo.domain.findings import Results
+from colpo.domain.vocabulary import GRADE_OF, Grade
+from colpo.store.audit.filters import Filters
+from colpo.store.audit.listing import CaseIds, Segment, case_details
+from colpo.store.audit.record import in_parts
+
+
+class VerifiedCase(NamedTuple):
+    specimen_id: str
+    patient_id: str | None
+    collected_at: datetime
+    results: Results
+    grade: Grade
+    weight: float  # How many cases of her stratum she stands for.
+
+
+class VerifiedCases(NamedTuple):
+    cases: Iterator[VerifiedCase]  # Oldest first, read while the connection is open.
+    provisional: bool
+    # Why they cannot stand for all the lab's cases, if they cannot.
+    caution: str | None
+
+
+def verified_cases(connection: Connection, filters: Filters) -> VerifiedCases:
+    """Those that the summary's `model` counts, with the results of the audited revision."""
+    scope = Scope(connection, filters)
+    rows = scope.tally(scope.reported, (*STRATIFIERS, "predicted"))
+    strata = Strata(rows, MODEL, ENDPOINTS["CIN2+"])
+    ids = CaseIds(scope.tables, [Segment(scope.reported, [VERIFIED, ~MODEL.is_silent()])])
+    weights = strata.weights()
+    parts = in_parts(ids.read(0, ids.total))
+    cases = (case for part in parts for case in _read(scope, part, weights))
+    return VerifiedCases(cases, scope.provisional, strata.obstacle())
+
+
+def _read(scope: Scope, ids: Sequence[str], weights: dict[Key, float]) -> Iterator[VerifiedCase]:
+    rows = case_details(scope.tables, ids)
+    events = scope.record.events_behind({row.specimen_id: row.revision for row in rows})
+    for row in rows:
+        if case := assemble(events[row.specimen_id]):
+            yield VerifiedCase(
+                row.specimen_id,
+                row.patient_id,
+                row.collected_at,
+                case.evidence.results,
+                GRADE_OF[row.histology],
+                weights[row.action, row.pap, row.predicted in MODEL.positive],
+            )

@@ -1,0 +1,135 @@
+"""Linking histology to screens. The answer depends only on the set of events."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from colpo.domain.cases import collection_time
+from colpo.domain.events import ResultEvent
+from colpo.domain.precedence import counts, standing
+from colpo.domain.vocabulary import GRADE_OF, Histology, Status
+
+DEFAULT_WINDOW_DAYS = 180
+LOOK_BACK_DAYS = 1827  # Five years, with two leap days.
+
+# Tissue was taken, but its report is preliminary or may have been cancelled.
+PENDING = "pending"
+SEVERITY = {name: rank for rank, name in enumerate((PENDING, *Histology))}
+
+
+class Revision(NamedTuple):
+    number: int
+    patient_id: str | None
+    reported_at: datetime
+    verdict_id: int
+    shadow_verdict_id: int | None
+
+
+class Screen(NamedTuple):
+    """A triaged case, with its revisions in order."""
+
+    specimen_id: str
+    collected_at: datetime
+    revisions: Sequence[Revision]
+
+    @property
+    def patient_id(self) -> str | None:
+        return self.revisions[-1].patient_id
+
+
+class Biopsy(NamedTuple):
+    specimen_id: str
+    patient_id: str | None
+    collected_at: datetime
+    histology: str
+    # It was sent under a screen's own id, and so belongs to that screen whatever its date.
+    direct: bool = False
+    two_patients: bool = False
+
+    @property
+    def adequate(self) -> bool:
+        return self.histology in GRADE_OF
+
+
+class Link(NamedTuple):
+    """The revision by which a case is audited, and what became of the woman."""
+
+    revision: Revision
+    outcome: Biopsy | None = None  # The worst in the linking window.
+    eventual: Biopsy | None = None  # The worst adequate one within five years.
+
+
+def read_biopsy(events: Sequence[ResultEvent], host: Screen | None = None) -> Biopsy | None:
+    """What one specimen's histology events amount to. `host` is the screen with the same id."""
+    kept, doubted = standing(events)
+    if not kept:
+        return None
+    reports = [event for event in kept if counts(event) and event not in doubted] or kept
+    patients = _patients(reports) or _patients_before_amendment(events)
+    claimed = patients | {host.patient_id} if host and host.patient_id else patients
+    named = patients or claimed
+    return Biopsy(
+        events[0].specimen_id,
+        next(iter(named)) if len(named) == 1 else None,
+        collection_time(reports, events),
+        max((_diagnosis(event, doubted) for event in reports), key=SEVERITY.__getitem__),
+        direct=host is not None and len(claimed) <= 1,
+        two_patients=len(claimed) > 1,
+    )
+
+
+def link(screen: Screen, biopsies: Iterable[Biopsy], window_days: int) -> Link:
+    """Give the screen its outcome from among any biopsies."""
+    later = [each for each in biopsies if follows(each, screen, max(window_days, LOOK_BACK_DAYS))]
+    adequate = [each for each in later if each.adequate]
+    return Link(
+        _audited_revision(screen.revisions, adequate),
+        worst_of([each for each in later if follows(each, screen, window_days)]),
+        worst_of(adequate),
+    )
+
+
+def follows(biopsy: Biopsy, screen: Screen, days: int) -> bool:
+    """By calendar days, since a biopsy on the day of the sample often has no time."""
+    if biopsy.specimen_id == screen.specimen_id:
+        return biopsy.direct
+    if biopsy.patient_id is None or biopsy.patient_id != screen.patient_id:
+        return False
+    return 0 <= (biopsy.collected_at.date() - screen.collected_at.date()).days <= days
+
+
+def _audited_revision(revisions: Sequence[Revision], biopsies: Sequence[Biopsy]) -> Revision:
+    """Paps get amended once the histology is known, which must not hide a miss."""
+    if not biopsies:
+        return revisions[-1]
+    first = min(biopsy.collected_at for biopsy in biopsies)
+    return next((each for each in reversed(revisions) if each.reported_at < first), revisions[0])
+
+
+def worst_of(biopsies: Iterable[Biopsy]) -> Biopsy | None:
+    return min(
+        biopsies,
+        key=lambda biopsy: (-SEVERITY[biopsy.histology], biopsy.collected_at, biopsy.specimen_id),
+        default=None,
+    )
+
+
+def _diagnosis(event: ResultEvent, doubted: Sequence[ResultEvent]) -> str:
+    if event.value is None or event.status is Status.PRELIMINARY or event in doubted:
+        return PENDING
+    return event.value.finding.result
+
+
+def _patients(events: Iterable[ResultEvent]) -> set[str]:
+    return {event.patient_id for event in events if event.patient_id}
+
+
+def _patients_before_amendment(events: Sequence[ResultEvent]) -> set[str]:
+    """An amendment that names nobody is about the woman who was last named and not cancelled."""
+    unamended = [
+        event._replace(status=Status.FINAL) if event.status is Status.CORRECTED else event
+        for event in events
+    ]
+    named = [event for event in standing(unamended).events if event.patient_id]
+    last = max((event.reported_at for event in named), default=None)
+    return _patients(event for event in named if event.reported_at == last)

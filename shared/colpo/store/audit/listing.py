@@ -1,0 +1,159 @@
+"""Paged lists of cases. The tallies count them and say in which months a page lies."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import UTC, date, datetime, time
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, Connection, Row, Select, func, select, tuple_
+
+from colpo.store.audit import tallies
+from colpo.store.audit.filters import Filters
+from colpo.store.audit.tables import audit_biopsies, audit_cases, audit_profiles
+from colpo.store.batches import among, dialect_of, packed, unpacked
+
+_MOST_AT_ONCE = 20_000
+
+
+class Segment(NamedTuple):
+    """One run of a list: the cases whose profile meets the conditions, oldest first."""
+
+    filters: Filters
+    conditions: Sequence[tallies.Condition] = ()
+
+
+class CaseIds:
+    """The specimen ids of one segment after another, but for those to be left out."""
+
+    def __init__(
+        self, connection: Connection, segments: Sequence[Segment], without: Collection[str] = ()
+    ) -> None:
+        self._connection = connection
+        self._segments = segments
+        self._without = without
+
+    @property
+    def total(self) -> int:
+        return sum(months.total() for months in self._months)
+
+    def read(self, offset: int, limit: int) -> Iterator[str]:
+        for segment, months in zip(self._segments, self._months, strict=True):
+            first, cases, last = None, 0, max(months, default=None)
+            for month, size in sorted(months.items()):
+                if first is None and size <= offset:
+                    offset -= size
+                    continue
+                first, cases = first or month, cases + size
+                if month == last or cases >= min(offset + limit, _MOST_AT_ONCE):
+                    found = self._fetch(segment, first, month, offset, limit)
+                    yield from found
+                    first, cases, offset, limit = None, 0, 0, limit - len(found)
+                if limit <= 0:
+                    return
+
+    @cached_property
+    def _months(self) -> list[Counter[date]]:
+        return [self._tallied(each) - self._left_out(each) for each in self._segments]
+
+    def _tallied(self, segment: Segment) -> Counter[date]:
+        filters, conditions = segment
+        rows = tallies.tally(self._connection, filters, [], *conditions, per="month")
+        return Counter({row.start: row.cases for row in rows})
+
+    def _left_out(self, segment: Segment) -> Counter[date]:
+        if not self._without:
+            return Counter()
+        filters, conditions = segment
+        query = (
+            _in_period(filters, audit_cases.c.month, func.count())
+            .join(audit_profiles, audit_profiles.c.id == audit_cases.c.profile_id)
+            .where(*tallies.profile_conditions(audit_profiles, filters), *conditions)
+            .where(among(dialect_of(self._connection), audit_cases.c.specimen_id))
+            .group_by(audit_cases.c.month)
+        )
+        return Counter(dict(self._connection.execute(query, packed(self._without)).tuples().all()))
+
+    def _fetch(
+        self, segment: Segment, first: date, last: date, offset: int, limit: int
+    ) -> Sequence[str]:
+        filters, conditions = segment
+        cases = audit_cases.c
+        occupied = tallies.monthly_profiles(filters, first, last, *conditions)
+        query = (
+            _in_period(filters, cases.specimen_id)
+            .where(tuple_(cases.month, cases.profile_id).in_(occupied))
+            .where(cases.month.between(first, last))
+            .where(*_not_among(self._connection, cases.specimen_id, self._without))
+            .order_by(cases.collected_at, cases.specimen_id)
+        )
+        return self._connection.scalars(query.offset(offset).limit(limit)).all()
+
+
+def case_details(connection: Connection, specimen_ids: Sequence[str]) -> list[Row[Any]]:
+    """The cases with their profiles and the times of their biopsies, in the order given."""
+    cases = audit_cases.c
+    query = (
+        select(
+            audit_cases,
+            *audit_profiles.c[1:],
+            _biopsy_time(cases.biopsy_id).label("biopsied_at"),
+            _biopsy_time(cases.eventual_biopsy_id).label("eventual_biopsied_at"),
+        )
+        .join(audit_profiles, audit_profiles.c.id == cases.profile_id)
+        .where(among(dialect_of(connection), cases.specimen_id))
+    )
+    found = {row[0]: row for row in connection.execute(query, packed(specimen_ids))}
+    return [found[key] for key in specimen_ids]
+
+
+def unmatched_biopsies(
+    connection: Connection, filters: Filters, without: Collection[str], offset: int, limit: int
+) -> Iterable[Row[Any]]:
+    query = (
+        select(audit_biopsies)
+        .where(*_unmatched(connection, filters, without))
+        .order_by(*audit_biopsies.c["collected_at", "specimen_id"])
+    )
+    return connection.execute(query.offset(offset).limit(limit))
+
+
+def count_unmatched(connection: Connection, filters: Filters, without: Collection[str]) -> int:
+    query = select(func.count()).where(*_unmatched(connection, filters, without))
+    return connection.execute(query).scalar_one()
+
+
+def _unmatched(
+    connection: Connection, filters: Filters, without: Collection[str]
+) -> Iterator[tallies.Condition]:
+    yield ~audit_biopsies.c.matched
+    yield audit_biopsies.c.collected_at.between(*_instants(filters))
+    yield from _not_among(connection, audit_biopsies.c.specimen_id, without)
+
+
+def _not_among(
+    connection: Connection, column: Column[str], keys: Collection[str]
+) -> Iterator[tallies.Condition]:
+    """A subquery, which both databases hash: `among` negated would search a list for each row."""
+    if keys:
+        listed = unpacked(dialect_of(connection), [column]).params(packed([key] for key in keys))
+        yield column.not_in(listed)
+
+
+def _biopsy_time(biopsy_id: Any) -> Any:
+    biopsies = audit_biopsies.c
+    return select(biopsies.collected_at).where(biopsies.specimen_id == biopsy_id).scalar_subquery()
+
+
+def _in_period(filters: Filters, *columns: Any) -> Select[Any]:
+    return select(*columns).where(
+        audit_cases.c.collected_at.between(*_instants(filters)),
+        *tallies.source_conditions(audit_cases.c.sources_id, filters),
+    )
+
+
+def _instants(filters: Filters) -> tuple[datetime, datetime]:
+    return (
+        datetime.combine(filters.first_day, time.min, UTC),
+        datetime.combine(filters.last_day, time.max, UTC),
+    )

@@ -1,0 +1,129 @@
+"""Counting cases from the tallies: whole months, and single days at a period's edges."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, timedelta
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Table,
+    cast,
+    func,
+    literal,
+    select,
+    union_all,
+)
+
+from colpo.store.audit import tables
+from colpo.store.audit.filters import Filters
+from colpo.store.audit.tables import WHOLE_LAB, audit_sources
+
+Span = Literal["day", "month"]
+Condition = ColumnElement[bool]
+_DAY = timedelta(days=1)
+
+
+class Tallied(NamedTuple):
+    profiles: Table
+    tallies: Table
+
+
+OUTCOMES = Tallied(tables.audit_profiles, tables.audit_tallies)
+TURNAROUNDS = Tallied(tables.audit_turnarounds, tables.audit_turnaround_tallies)
+
+
+def tally(
+    connection: Connection,
+    filters: Filters,
+    by: Iterable[str],
+    *where: Condition,
+    per: Span | None = None,
+    of: Tallied = OUTCOMES,
+) -> Sequence[Row[Any]]:
+    """Rows of `start` (if `per`), the profile's columns `by`, and `cases`, in no set order."""
+    columns = [of.profiles.c[name] for name in dict.fromkeys(by)]
+    pieces = []
+    for span, first, last in _pieces(filters, per):
+        start = of.tallies.c.start if span == per else literal(first.replace(day=1))
+        keys = [start.label("start"), *columns] if per else columns
+        pieces.append(
+            _matching(of, filters, span, first, last, *where).add_columns(*keys, of.tallies.c.cases)
+        )
+    if not pieces:
+        return []
+    *keys, cases = union_all(*pieces).subquery().c
+    total = cast(func.sum(cases), BigInteger)
+    query = select(*keys, total.label("cases")).group_by(*keys).having(total > 0)
+    return connection.execute(query).all()
+
+
+def count(connection: Connection, filters: Filters, *where: Condition) -> int:
+    return sum(cases for (cases,) in tally(connection, filters, [], *where))
+
+
+def has_cases(connection: Connection, filters: Filters) -> bool:
+    return any(
+        connection.scalar(
+            _matching(OUTCOMES, filters, *piece).add_columns(OUTCOMES.tallies.c.cases).limit(1)
+        )
+        for piece in _pieces(filters, None)
+    )
+
+
+def monthly_profiles(filters: Filters, first: date, last: date, *where: Condition) -> Select[Any]:
+    """The pairs of month and profile in which there are such cases."""
+    query = _matching(OUTCOMES, filters, "month", first, last, *where)
+    return query.add_columns(OUTCOMES.tallies.c.start, OUTCOMES.tallies.c.profile_id)
+
+
+def profile_conditions(profiles: Table, filters: Filters) -> list[Condition]:
+    wanted = {"pap": filters.pap, "model_id": filters.model, "basis": filters.basis}
+    return [profiles.c[column] == value for column, value in wanted.items() if value]
+
+
+def source_conditions(sources_id: ColumnElement[int], filters: Filters) -> list[Condition]:
+    """A case matches a site, an instrument and a lot if it has a report from each."""
+    of_assay = [audit_sources.c.assay == filters.assay] if filters.assay else []
+    matching = [
+        select(audit_sources.c.id).where(audit_sources.c[column] == name, *of_assay)
+        for column, name in filters.sources.items()
+    ]
+    return [sources_id.in_(matching[0].intersect(*matching[1:]))] if matching else []
+
+
+def _matching(
+    of: Tallied, filters: Filters, span: Span, first: date, last: date, *where: Condition
+) -> Select[Any]:
+    profiles, tallies = of
+    sources = source_conditions(tallies.c.sources_id, filters)
+    return (
+        select()
+        .select_from(tallies.join(profiles, profiles.c.id == tallies.c.profile_id))
+        .where(*sources or [tallies.c.sources_id == WHOLE_LAB])
+        .where(tallies.c.span == span, tallies.c.start.between(first, last))
+        .where(*profile_conditions(profiles, filters), *where)
+    )
+
+
+def _pieces(filters: Filters, per: Span | None) -> Iterator[tuple[Span, date, date]]:
+    """Unless it is counted per day, no piece of days crosses the end of a month."""
+    first, last = filters.first_day, filters.last_day
+    if per == "day":
+        yield "day", first, last
+        return
+    if first <= last and first.day > 1:
+        yield "day", first, min(last, next_month(first) - _DAY)
+        first = next_month(first)
+    if first <= last and (last + _DAY).day > 1:
+        yield "day", last.replace(day=1), last
+        last = last.replace(day=1) - _DAY
+    if first <= last:
+        yield "month", first, last
+
+
+def next_month(day: date) -> date:
+    return (day.replace(day=28) + timedelta(days=4)).replace(day=1)
