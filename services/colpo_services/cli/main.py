@@ -28,6 +28,7 @@ COMMANDS = {
     "gateway": "Run the HL7, FHIR and file interfaces.",
     "web": "Run the QA pages and API.",
     "user": "Manage accounts and API tokens.",
+    "redis": "Run redis-cli on Colpo's Redis, or print its URL.",
     "republish": "Publish stored triage events again, under their own ids.",
     "backup": "Copy the record to a file.",
     "restore": "Fill an empty database from a backup.",

@@ -30,8 +30,8 @@ _NAMED = {
     **dict.fromkeys(["otherhr", "hrother", "otherhighrisk", "other"], OTHER_HIGH_RISK),
     **dict.fromkeys(["lowrisk", "lr"], LOW_RISK),
 }
-_FILLER = re.compile(r"hpv|(geno)?types?", re.IGNORECASE)
-_NUMBERS = re.compile(r"[\s-]*\d{1,3}(\s*/[\s-]*\d{1,3})*\s*", re.ASCII)
+_FILLER = re.compile(r"(hpv|(geno)?types?)-?", re.IGNORECASE)
+_NUMBERS = re.compile(r"\s*\d{1,3}(\s*/\s*\d{1,3})*\s*", re.ASCII)
 # A space separates two numbers, but not the words of "other hr" or the halves of "18 / 45".
 _SEPARATOR = re.compile(r"[,;+&|]|\band\b|(?<=\d)\s+(?=[^\s/])", re.IGNORECASE)
 

@@ -1,5 +1,6 @@
 """Turning a sender's fields into a result event, or into the cause why they are not one."""
 
+import re
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -18,6 +19,7 @@ from colpo.domain.vocabulary import ASSAYS, STATUSES, Assay, Status, plain
 EARLIEST = datetime(1980, 1, 1, tzinfo=UTC)
 SECONDS_AHEAD = 366 * 86_400
 
+_SPECIMEN_ID = re.compile(rb'"specimen_id"\s{0,9}:\s{0,9}"([^"\\]{1,512})"')
 _PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
 _Text = Annotated[
     str,
@@ -95,13 +97,22 @@ def read_json(payload: bytes) -> ResultEvent | Held:
     fields = None
     try:
         if len(payload) > MAX_ENTRY_BYTES:
-            raise Unusable(f"the entry is over the limit of {MAX_ENTRY_BYTES // 1024} KiB")
+            return _oversized(payload)
         fields = orjson.loads(payload)
         return read_event(fields)
     except orjson.JSONDecodeError as error:
         return Held(payload, f"not JSON: {error}")
     except Unusable as error:
         return Held(payload, str(error), named_specimen(fields))
+
+
+def _oversized(payload: bytes) -> Held:
+    """Not parsed, but a glance at its beginning may show whose case must wait for it."""
+    named = _SPECIMEN_ID.search(payload, endpos=MAX_ENTRY_BYTES)
+    specimen_id = named and named_specimen({"specimen_id": named[1].decode(errors="replace")})
+    return Held(
+        payload, f"the entry is over the limit of {MAX_ENTRY_BYTES // 1024} KiB", specimen_id
+    )
 
 
 def named_specimen(fields: object) -> str | None:

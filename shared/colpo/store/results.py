@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from functools import cache
+from typing import Any
 
-from sqlalchemy import Connection, Executable, select
+from sqlalchemy import Connection, Executable, Select, select
 
 from colpo.domain.events import ResultEvent, fingerprint
 from colpo.domain.values import Value, read_value
@@ -25,11 +26,14 @@ def add_events(connection: Connection, events: Iterable[ResultEvent], now: datet
 
 
 def events_of(
-    connection: Connection, specimen_ids: Collection[str]
+    connection: Connection, specimen_ids: Collection[str], received_by: datetime | None = None
 ) -> dict[str, list[ResultEvent]]:
     """Every stored event of these specimens, in no particular order."""
     found: dict[str, list[ResultEvent]] = {}
-    rows = connection.execute(_select(dialect_of(connection)), packed(specimen_ids)).all()
+    query = _select(dialect_of(connection))
+    if received_by:
+        query = query.where(results.c.received_at <= received_by)
+    rows = connection.execute(query, packed(specimen_ids)).all()
     for specimen_id, name, result, genotypes, tested, percent, reported_at, status, *rest in rows:
         assay = _ASSAYS[name]
         value = result and read_value(assay, result, genotypes, tested, percent)
@@ -51,11 +55,13 @@ def _spelled(value: Value | None) -> tuple[object, ...]:
 
 @cache
 def _insert(dialect: str) -> Executable:
-    statement = insert_batch(dialect, results).on_conflict_do_nothing()
+    statement = insert_batch(dialect, results).on_conflict_do_nothing(
+        index_elements=list(results.primary_key)
+    )
     return statement.execution_options(preserve_rowcount=True)
 
 
 @cache
-def _select(dialect: str) -> Executable:
+def _select(dialect: str) -> Select[*tuple[Any, ...]]:
     reported = [column for column in results.c if column.key not in ("digest", "received_at")]
     return select(*reported).where(among(dialect, results.c.specimen_id))
