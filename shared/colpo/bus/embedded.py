@@ -26,6 +26,7 @@ CONFIGURATION = {
     "appendfsync": "always",
     "maxmemory-policy": "noeviction",
     "save": '""',
+    "aof-use-rdb-preamble": "no",  # A snapshot would carry deleted entries past an erasure.
 }
 
 

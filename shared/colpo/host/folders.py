@@ -11,19 +11,31 @@ from typing import BinaryIO
 
 from colpo.domain.errors import ColpoError
 
+LOCK_NAME = "colpo.lock"
+
 
 def private_folder(folder: Path) -> Path:
+    """One that already holds files keeps its mode: it may be /tmp, or someone's home."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.chmod(0o700)
+    if not any(folder.iterdir()) and folder.stat().st_uid == os.getuid():
+        folder.chmod(0o700)
     return folder
+
+
+@contextmanager
+def private_scratch_file(within: Path) -> Iterator[Path]:
+    """An empty file that is removed afterwards, with any that a program made beside it."""
+    within.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".colpo-", dir=within) as folder:
+        file = Path(folder, "draft")
+        file.touch(mode=0o600)
+        yield file
 
 
 @contextmanager
 def private_draft(path: Path) -> Iterator[Path]:
     """A file to fill, which takes the path's place only once it is whole and on the disk."""
-    with tempfile.TemporaryDirectory(prefix=".colpo-", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.touch(mode=0o600)
+    with private_scratch_file(path.parent) as draft:
         yield draft
         _sync(draft)
         draft.replace(path)
@@ -32,7 +44,9 @@ def private_draft(path: Path) -> Iterator[Path]:
 
 def lock_folder(folder: Path, patience_seconds: float = 0) -> BinaryIO:
     """The lock lasts until the file is closed, also by every child that inherits it."""
-    lock = (private_folder(folder) / "lock").open("ab")
+    path = private_folder(folder) / LOCK_NAME
+    path.touch(mode=0o600)
+    lock = path.open("ab")
     deadline = time.monotonic() + patience_seconds
     while True:
         try:

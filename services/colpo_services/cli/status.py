@@ -1,0 +1,53 @@
+"""`colpo status`."""
+
+from contextlib import closing
+
+import typer
+
+from colpo.runtime.status import Status, read_status
+from colpo.settings import Settings
+from colpo.store.database import Database
+from colpo_services.cli.console import (
+    JsonOption,
+    command_app,
+    out,
+    print_json,
+    print_table,
+    printable,
+)
+
+app = command_app()
+
+
+@app.command()
+def run(as_json: JsonOption = False) -> None:
+    """Show what is running and its backlog. Exit with 1 if anything is down."""
+    settings = Settings.load()
+    with closing(Database(settings.database_address())) as database:
+        status = read_status(settings, database)
+    if as_json:
+        print_json(status)
+    else:
+        _show(status)
+    raise typer.Exit(1 if status.down else 0)
+
+
+def _show(status: Status) -> None:
+    servers = [(name, "up" if up else "DOWN") for name, up in status.servers.items()]
+    services = [(name, f"{n} working" if n else "DOWN") for name, n in status.services.items()]
+    print_table(["Part", "State"], servers + services)
+    if queues := status.queues.items():
+        out.print()
+        rows = [(name, f"{q.waiting:,}", f"{q.oldest_seconds:,.1f} s") for name, q in queues]
+        print_table(["Queue", "Waiting", "Oldest"], rows)
+    out.print()
+    if status.servers["database"]:
+        alerts = sum(status.open_alerts.values())
+        out.print(f"Open cases {status.open_cases:,}, held {status.held:,}, open alerts {alerts:,}")
+    if latency := status.triage_latency_seconds:
+        out.print(f"Last result to triage: median {latency['0.5']} s, p95 {latency['0.95']} s")
+    for style, lines in (("red", status.down), ("yellow", status.warnings)):
+        for line in lines:
+            out.print(printable(line), style=style, soft_wrap=True)
+    if not status.down:
+        out.print("Everything is running.", style="green")

@@ -1,0 +1,68 @@
+"""What waits on the streams, and whether the server would keep it."""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple, cast
+
+import orjson
+from redis import Redis, ResponseError
+
+from colpo.bus.groups import Entry
+from colpo.bus.streams import DATA_FIELD, INGEST_GROUP, RESULTS, TRIAGE
+
+_SAMPLE = 200
+
+
+class GroupBacklog(NamedTuple):
+    group: str
+    waiting: int  # Not yet read, or read and not yet acknowledged.
+    oldest: datetime | None
+
+
+def group_backlogs(redis: Redis, stream: str) -> list[GroupBacklog]:
+    groups = cast(list[dict[str, Any]], redis.xinfo_groups(stream) if redis.exists(stream) else [])
+    return [_backlog(redis, stream, group) for group in groups]
+
+
+def ingest_backlog(redis: Redis) -> GroupBacklog:
+    for backlog in group_backlogs(redis, RESULTS):
+        if backlog.group == INGEST_GROUP:
+            return backlog
+    first = cast(list[Entry], redis.xrange(RESULTS, count=1))
+    return GroupBacklog(INGEST_GROUP, redis.xlen(RESULTS), _added(first[0][0]) if first else None)
+
+
+def lately_triaged(redis: Redis, within: timedelta) -> set[str]:
+    """The specimens of the newest triage events."""
+    since = int((redis.time()[0] - within.total_seconds()) * 1000)
+    specimen_ids = set()
+    for _, fields in cast(list[Entry], redis.xrevrange(TRIAGE, min=since, count=_SAMPLE)):
+        with suppress(KeyError, TypeError, orjson.JSONDecodeError):  # Anyone can add an entry.
+            specimen_ids.add(str(orjson.loads(fields[DATA_FIELD])["specimen_id"]))
+    return specimen_ids
+
+
+def unsafe_settings(redis: Redis) -> list[str]:
+    """The settings to change so that the server loses nothing that it has acknowledged."""
+    safe = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+    try:
+        found = cast(dict[str, str], redis.config_get(*safe))
+    except ResponseError:  # Managed servers keep their configuration to themselves.
+        return []
+    return [f"{name} {value}" for name, value in safe.items() if found.get(name, value) != value]
+
+
+def _backlog(redis: Redis, stream: str, group: dict[str, Any]) -> GroupBacklog:
+    # After a deletion the server cannot tell the lag; then it is counted, as far as a sample goes.
+    lag, after = group["lag"], b"(" + group["last-delivered-id"]
+    unread = cast(list[Entry], redis.xrange(stream, after, count=1 if lag else _SAMPLE))
+    pending = cast(dict[str, Any], redis.xpending(stream, group["name"]))
+    oldest = pending["min"] or (unread[0][0] if unread else None)
+    waiting = pending["pending"] + ((lag or len(unread)) if unread else 0)
+    return GroupBacklog(group["name"].decode(errors="replace"), waiting, oldest and _added(oldest))
+
+
+def _added(entry_id: bytes) -> datetime:
+    """A sender may choose its own ids, which need not be times."""
+    now = datetime.now(UTC)
+    return datetime.fromtimestamp(min(int(entry_id.split(b"-")[0]) / 1000, now.timestamp()), UTC)

@@ -1,0 +1,130 @@
+"""Erasing one patient from the database and the streams."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, cast
+
+import orjson
+from redis import Redis, ResponseError
+from sqlalchemy.exc import OperationalError
+
+from colpo.bus.backlog import ingest_backlog
+from colpo.bus.entries import decode
+from colpo.bus.groups import Entry
+from colpo.bus.streams import ALERTS, DATA_FIELD, RESULTS, TRIAGE
+from colpo.domain.errors import ColpoError
+from colpo.domain.events import Held, ResultEvent
+from colpo.store.access_log import collect_spooled
+from colpo.store.database import Database
+from colpo.store.erasure import Warrant, check_warrant, compact, erase, unguarded
+from colpo.store.erasure_scope import Scope, find_scope
+
+_BATCH_SIZE = 2000
+_ATTEMPTS = 5
+
+
+class Erased(NamedTuple):
+    number: int
+    entries: int
+    # The servers whose files may still hold deleted bytes.
+    not_compacted: list[str]
+
+
+def plan_erasure(
+    database: Database, redis: Redis, patient_id: str, warrant: Warrant, spared: Collection[int]
+) -> Scope:
+    _wait_for_ingest(redis)
+    with database.read() as connection:
+        scope = find_scope(connection, patient_id, spared)
+        check_warrant(connection, warrant, scope)
+    if not (scope.specimens or scope.relabelled or scope.held_ids):
+        raise ColpoError("no result names that patient: give the id as `colpo case` shows it")
+    return scope
+
+
+def erase_patient(
+    database: Database, redis: Redis, scope: Scope, warrant: Warrant, spared: Collection[int]
+) -> Erased:
+    collect_spooled(database)
+    # Streams first: once the database has forgotten her specimens, a crash could not be made good.
+    entries = _erase_entries(redis, scope)
+    number = _erase_record(database, scope, warrant, spared)
+    entries += _erase_entries(redis, scope)  # What was published meanwhile.
+    compacted = {"SQLite": compact(database), "Redis": _rewrite_files(redis)}
+    return Erased(number, entries, [server for server, done in compacted.items() if not done])
+
+
+def _wait_for_ingest(redis: Redis) -> None:
+    """Only stored results tell which specimens are hers."""
+    began = time.time()
+    while (oldest := ingest_backlog(redis).oldest) and oldest.timestamp() < began:
+        if time.time() > began + 3:
+            raise ColpoError("results are waiting to be ingested, and some may be hers: try later")
+        time.sleep(0.1)
+
+
+def _erase_record(
+    database: Database, scope: Scope, warrant: Warrant, spared: Collection[int]
+) -> int:
+    for _ in range(_ATTEMPTS):
+        try:
+            with unguarded(database) as connection:
+                if find_scope(connection, scope.patient_id, spared) != scope:
+                    raise ColpoError("her record has just changed: run this again")
+                return erase(connection, scope, warrant)
+        except OperationalError as error:
+            if "deadlock" not in str(error.orig):
+                raise
+    raise ColpoError("the services kept the database too busy: run this again")
+
+
+def _erase_entries(redis: Redis, scope: Scope) -> int:
+    def is_her_input(entry: Mapping[bytes, bytes]) -> bool:
+        item = decode(entry)
+        if isinstance(item, Held):
+            return scope.covers_input(item)
+        return isinstance(item, ResultEvent) and scope.covers(item.specimen_id, item.patient_id)
+
+    def is_her_event(entry: Mapping[bytes, bytes]) -> bool:
+        with suppress(KeyError, AttributeError, orjson.JSONDecodeError):  # Not one of Colpo's.
+            return scope.covers_event(entry[DATA_FIELD])
+        return False
+
+    # What is not yet ingested came after the erasure began, and is new input like any other.
+    ingested_by = ingest_backlog(redis).oldest or datetime.now(UTC)
+    return (
+        _delete_from(redis, RESULTS, is_her_input, str(int(ingested_by.timestamp() * 1000) - 1))
+        + _delete_from(redis, TRIAGE, is_her_event)
+        + _delete_from(redis, ALERTS, is_her_event)
+    )
+
+
+def _delete_from(
+    redis: Redis, stream: str, is_hers: Callable[[Mapping[bytes, bytes]], bool], end: str = "+"
+) -> int:
+    deleted, start = 0, b"-"
+    while entries := cast(list[Entry], redis.xrange(stream, start, end, count=_BATCH_SIZE)):
+        if hers := [entry_id for entry_id, fields in entries if is_hers(fields)]:
+            deleted += redis.xdel(stream, *hers)
+        start = b"(" + entries[-1][0]
+    return deleted
+
+
+def _rewrite_files(redis: Redis) -> bool:
+    """The append-only file holds every entry ever added, until it is rewritten."""
+    try:
+        _after_rewriting(redis)
+        redis.bgrewriteaof()
+        return bool(_after_rewriting(redis)["aof_last_bgrewrite_status"] == "ok")
+    except ResponseError:  # A managed server may not allow it.
+        return False
+
+
+def _after_rewriting(redis: Redis) -> Mapping[str, Any]:
+    while True:
+        state = redis.info("persistence")
+        if not (state["aof_rewrite_in_progress"] or state["aof_rewrite_scheduled"]):
+            return state
+        time.sleep(0.05)

@@ -1,0 +1,123 @@
+"""One look at the whole system, for `colpo status` and the metrics. It names no patient."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from statistics import quantiles
+
+from redis import Redis, RedisError
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
+
+from colpo.bus import backlog as streams
+from colpo.bus.heartbeats import living
+from colpo.bus.streams import ALERTS, TRIAGE, connect
+from colpo.domain.errors import ColpoError
+from colpo.settings import Settings
+from colpo.store import backlog as stored
+from colpo.store import gateway_deliveries
+from colpo.store.alerts import count_open_alerts
+from colpo.store.cases import count_open_cases
+from colpo.store.database import Database
+from colpo.store.held import count_held
+from colpo.store.jobs import Job
+from colpo.store.schema import check_schema
+
+SERVICES = ("ingest", "score", "monitor", "gateway", "web")
+STALLED_AFTER_SECONDS = 120
+LATENCY_WINDOW = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class Queue:
+    waiting: int
+    oldest_seconds: float
+
+    @classmethod
+    def since(cls, waiting: int, oldest: datetime | None) -> "Queue":
+        age = (datetime.now(UTC) - oldest).total_seconds() if oldest else 0
+        return cls(waiting, round(max(age, 0), 3))
+
+
+@dataclass
+class Status:
+    """What a server that is down would have told is missing, never zero."""
+
+    servers: dict[str, bool] = field(default_factory=lambda: {"redis": False, "database": False})
+    services: dict[str, int] = field(default_factory=dict)
+    queues: dict[str, Queue] = field(default_factory=dict)
+    held: int | None = None
+    open_cases: int | None = None
+    open_alerts: dict[str, int] = field(default_factory=dict)
+    refused_deliveries: int | None = None
+    triage_latency_seconds: dict[str, float] = field(default_factory=dict)  # By quantile.
+    down: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_status(settings: Settings, database: Database) -> Status:
+    status, triaged = Status(), set()
+    try:
+        with connect(settings.redis_address()) as redis:
+            _read_redis(status, redis)
+            triaged = streams.lately_triaged(redis, LATENCY_WINDOW)
+        status.servers["redis"] = True
+    except (RedisError, ColpoError) as error:
+        status.down.append(f"Redis is down: {error}")
+    try:
+        check_schema(database)
+        with database.read() as connection:
+            _read_database(status, connection, triaged)
+        status.servers["database"] = True
+    except (DBAPIError, ColpoError) as error:
+        cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
+        status.down.append(f"The database is down: {cause}")
+    _name_troubles(status)
+    return status
+
+
+def _read_redis(status: Status, redis: Redis) -> None:
+    working = Counter(instance.service for instance in living(redis))
+    status.services = {service: working[service] for service in SERVICES}
+    status.queues["ingest"] = Queue.since(*streams.ingest_backlog(redis)[1:])
+    for stream in (TRIAGE, ALERTS):
+        for group, waiting, oldest in streams.group_backlogs(redis, stream):
+            status.queues[f"{stream} to {group}"] = Queue.since(waiting, oldest)
+    if unsafe := streams.unsafe_settings(redis):
+        status.warnings.append(f"Redis can lose results that it has taken: set {', '.join(unsafe)}")
+
+
+def _read_database(status: Status, connection: Connection, triaged: set[str]) -> None:
+    status.queues["score"] = Queue.since(*stored.queued_jobs(connection, Job.SCORE))
+    status.queues["outbox"] = Queue.since(*stored.unpublished(connection))
+    status.queues["audit"] = Queue.since(*stored.queued_jobs(connection, Job.LINK))
+    deliveries = gateway_deliveries.backlog(connection)
+    for each in deliveries:
+        if each.waiting:
+            status.queues[f"delivery to {each.destination}"] = Queue.since(
+                each.waiting, each.oldest
+            )
+    status.refused_deliveries = sum(each.refused for each in deliveries)
+    status.held = count_held(connection)
+    status.open_cases = count_open_cases(connection)
+    status.open_alerts = {str(kind): n for kind, n in count_open_alerts(connection).items()}
+    if seconds := stored.seconds_to_triage(connection, triaged):
+        cuts = quantiles(seconds * 2, n=20, method="inclusive")  # Doubled, as one value is too few.
+        status.triage_latency_seconds = {"0.5": round(cuts[9], 4), "0.95": round(cuts[18], 4)}
+
+
+def _name_troubles(status: Status) -> None:
+    status.down += [
+        f"No {name} service is working." for name, n in status.services.items() if not n
+    ]
+    status.warnings += [
+        f"The queue '{name}' has kept an item waiting for {queue.oldest_seconds / 60:,.0f} minutes."
+        for name, queue in status.queues.items()
+        if queue.oldest_seconds > STALLED_AFTER_SECONDS
+    ]
+    if status.refused_deliveries:
+        status.warnings.append(f"Events that a receiver refused: {status.refused_deliveries:,}.")
+    if urgent := status.open_alerts.get("urgent_finding"):
+        status.warnings.append(f"Urgent findings to acknowledge: {urgent:,}. See `colpo alerts`.")
+    if status.held:
+        status.warnings.append(f"Input that is held: {status.held:,}. See `colpo held list`.")

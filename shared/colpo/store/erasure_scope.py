@@ -1,0 +1,106 @@
+"""Finding all that is one patient's, and nothing that is another's."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import Connection, select
+
+from colpo.domain.alerts import Alert, AlertKind
+from colpo.domain.cases import assemble
+from colpo.domain.errors import ColpoError, quoted
+from colpo.domain.events import Held, ResultEvent
+from colpo.domain.linking import read_biopsy
+from colpo.domain.vocabulary import Assay
+from colpo.store.results import events_of
+from colpo.store.tables import held, results
+
+
+class Scope(NamedTuple):
+    patient_id: str
+    specimens: frozenset[str]
+    # Once labelled as hers, and now another woman's: they stay, without her id.
+    relabelled: frozenset[str]
+    held_ids: frozenset[int]
+    held_alert_ids: frozenset[str]
+
+    def covers(self, specimen_id: str | None, patient_id: str | None) -> bool:
+        """Whether a result or an event with these ids is hers."""
+        return patient_id == self.patient_id or specimen_id in self.specimens
+
+    def covers_input(self, item: Held) -> bool:
+        return item.specimen_id in self.specimens or self._is_named_in(_searchable(item.payload))
+
+    def covers_event(self, triage_or_alert: bytes) -> bool:
+        event = orjson.loads(triage_or_alert)
+        specimen_id = event.get("specimen_id")
+        return (
+            self.covers(specimen_id, event.get("patient_id"))
+            or event.get("event_id") in self.held_alert_ids
+            or (specimen_id in self.relabelled and self._is_named_in(event.get("message", "")))
+        )
+
+    def _is_named_in(self, text: str) -> bool:
+        return mention_of(self.patient_id).search(text) is not None
+
+
+def find_scope(connection: Connection, patient_id: str, spared: Collection[int] = ()) -> Scope:
+    """`spared` is held input that only happens to contain one of her ids."""
+    named = select(results.c.specimen_id).where(results.c.patient_id == patient_id)
+    hers, relabelled = set(), set()
+    for specimen_id, events in events_of(connection, set(connection.scalars(named))).items():
+        owners = _owners(events)
+        if patient_id in owners and len(owners) > 1:
+            raise ColpoError(
+                f"another patient also claims specimen {quoted(specimen_id)}:"
+                " record a correction first"
+            )
+        (relabelled if owners - {patient_id} else hers).add(specimen_id)
+    inputs = dict(_held_input(connection, patient_id, hers, spared))
+    alerts = frozenset(
+        Alert(AlertKind.HELD, str(held_id), "", specimen_id).event_id
+        for held_id, specimen_id in inputs.items()
+    )
+    return Scope(patient_id, frozenset(hers), frozenset(relabelled), frozenset(inputs), alerts)
+
+
+def mention_of(*ids: str) -> re.Pattern[str]:
+    """Any of the ids as a whole word, so that P1 is not found in P12."""
+    return re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, ids))})(?![^\W_])")
+
+
+def _owners(events: Sequence[ResultEvent]) -> set[str]:
+    """Whose the specimen is now, by its screening results and by its histology."""
+    case = assemble(events)
+    histology = [event for event in events if event.assay is Assay.HISTOLOGY]
+    biopsy = read_biopsy(histology)
+    owners = set(case.patients if case else ())
+    if biopsy and biopsy.two_patients:
+        return owners | {event.patient_id for event in histology if event.patient_id}
+    return owners | {biopsy.patient_id} if biopsy and biopsy.patient_id else owners
+
+
+def _held_input(
+    connection: Connection, patient_id: str, hers: Collection[str], spared: Collection[int]
+) -> Iterator[tuple[int, str | None]]:
+    mention = mention_of(patient_id, *hers)
+    query = select(*held.c["id", "specimen_id", "state", "payload"]).order_by(held.c.id)
+    with connection.execute(query.execution_options(yield_per=16)) as rows:
+        for held_id, specimen_id, state, payload in rows:
+            if specimen_id in hers:
+                yield held_id, specimen_id
+            elif held_id not in spared and mention.search(_searchable(payload)):
+                if state == "held":
+                    raise ColpoError(
+                        f"held input {held_id} mentions her and may hold another's result: replay"
+                        f" or dismiss it first, or add --keep-held {held_id} if it is not hers"
+                    )
+                yield held_id, specimen_id
+
+
+def _searchable(payload: bytes) -> str:
+    """Held bytes may be in any encoding, or with JSON's escapes, so each reading is searched."""
+    bare = payload.replace(b"\0", b"")
+    readings = ("utf-8", "cp1252", "raw_unicode_escape")
+    return "\n".join(bare.decode(each, errors="replace") for each in readings).replace("\\/", "/")
