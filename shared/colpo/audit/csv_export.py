@@ -4,27 +4,42 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime
-from itertools import chain, islice
+from functools import lru_cache
+from itertools import islice
 
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
-# What Excel would turn into a number, a date, a time, a truth value or an error: 007, 1E5, 3/4,
-# 16, 52, MAR1.
-_CONVERTIBLE = re.compile(
-    r"\s*([\d.,#$€£¥(]|(true|false)\s*$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d)",
-    re.IGNORECASE,
-)
+# Where lists are separated by semicolons, Excel starts a new cell after each.
+_FORMULA = re.compile(r"(^|[;\r\n])(?=[\s\"]*[=+\-@＝＋－＠])|^(?=[\t\r])")
+_PLAIN_NUMBER = re.compile(r"0|[1-9]\d{0,10}", re.ASCII)
+_WORD = re.compile(r"[^\W\d_]+")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NAMES = {name[:length] for name in _MONTHS.split() for length in (3, 4, 9)}
+_AFTER_DIGITS = _MONTH_NAMES | {"e", "a", "p", "am", "pm"}
 _LONGEST_LITERAL = 255  # Of a string in an Excel formula.
+_DAYS = ("day", "since", "until")
 
 
 def csv_chunks(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> Iterator[bytes]:
-    """A header and the rows, a thousand at a time. Only values of type `str` count as text."""
-    yield "\ufeff".encode()
-    lines = chain([columns], rows)
-    while some := list(islice(lines, 1000)):
-        text = io.StringIO()
-        csv.writer(text).writerows([map(_cell, row) for row in some])
-        yield text.getvalue().encode()
+    """A header and the rows, a thousand at a time. ISO text in a column of times is a time."""
+    yield "\ufeff".encode() + _lines([map(_cell, columns)])
+    cells = [_time if name.endswith("_at") or name in _DAYS else _cell for name in columns]
+    rest = iter(rows)
+    while some := list(islice(rest, 1000)):
+        yield _lines([cell(x) for cell, x in zip(cells, row, strict=True)] for row in some)
+
+
+def _lines(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()
+
+
+def _time(value: object) -> object:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = (datetime if ":" in value else date).fromisoformat(value)
+    return _cell(value)
 
 
 def _cell(value: object) -> object:
@@ -33,14 +48,24 @@ def _cell(value: object) -> object:
     if isinstance(value, datetime):
         return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
     if isinstance(value, list | tuple):
-        return _as_text("; ".join(map(str, value)))
-    return value.isoformat() if isinstance(value, date) else value
+        return _as_text(", ".join(map(str, value)))
+    return value
 
 
+@lru_cache(maxsize=1024)
 def _as_text(text: str) -> str:
-    if _FORMULA.match(text):
-        return f"'{text}"
-    if _CONVERTIBLE.match(text) and len(text) <= _LONGEST_LITERAL and text.isprintable():
+    if _FORMULA.search(text):
+        return _FORMULA.sub(r"\1'", text)
+    if len(text) <= _LONGEST_LITERAL and text.isprintable() and _would_change(text):
         # The one spelling that Excel shows as it is: a formula that is only a string.
         return '="{}"'.format(text.replace('"', '""'))
     return text
+
+
+def _would_change(text: str) -> bool:
+    """Whether Excel would show other than 007, 1E5, 3/4, MAR1, 5 pm, true or a long number."""
+    words = set(_WORD.findall(text.lower()))
+    if not any(map(str.isdigit, text)):
+        return text.lower() in ("true", "false")
+    readable = _MONTH_NAMES if text[0].isalpha() else _AFTER_DIGITS
+    return words <= readable and not _PLAIN_NUMBER.fullmatch(text)

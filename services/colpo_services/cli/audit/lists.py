@@ -13,7 +13,14 @@ from colpo.audit.listing import CASE_COLUMNS, Listing
 from colpo.audit.selection import Selection
 from colpo.audit.selection import cases as selected
 from colpo.store.audit.filters import Filters
-from colpo_services.cli.audit.request import CASE_FILTERS, Request, filtered_by, named, write_csv
+from colpo_services.cli.audit.request import (
+    CASE_FILTERS,
+    Request,
+    filtered_by,
+    named,
+    warn_of_unknown_names,
+    write_csv,
+)
 from colpo_services.cli.audit.sheets import Sheet
 
 Limit = Annotated[
@@ -107,6 +114,7 @@ def lot(
 ) -> None:
     """Everyone scored on a reagent lot, also where the result was later replaced."""
     filters = Filters.read(dict(request.filters) | {"lot": named("lot", name), "assay": assay})
+    warn_of_unknown_names(request.connection, Filters(lot=filters.lot))
     listing = selected(request.connection, filters, Selection(cohort="all"))
     _show(request, listing, "cases on that lot", _OUTCOME, limit, offset)
 

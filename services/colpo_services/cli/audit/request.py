@@ -3,7 +3,9 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import chain
 from typing import Annotated, Any, TypeVar
 
@@ -15,9 +17,10 @@ from colpo.audit.scope import Report
 from colpo.domain.errors import ColpoError
 from colpo.store.audit.filters import Filters
 from colpo.store.audit.linking import catch_up
+from colpo.store.audit.overview import names_in_use
 from colpo.store.schema import open_database
 from colpo_services.cli.audit.sheets import Sheet, flatten, print_sheet
-from colpo_services.cli.console import JsonOption, print_json
+from colpo_services.cli.console import JsonOption, err, print_json, printable
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 _FILTERS = {
@@ -81,7 +84,8 @@ def add_report(app: typer.Typer, command: Callable[..., None], panel: str) -> No
         filters = Filters.read({name: named(name, given.pop(name)) for name in offered})
         database = open_database()
         catch_up(database)
-        with database.read() as connection:
+        with closing(database), database.read() as connection:
+            warn_of_unknown_names(connection, filters)
             command(Request(connection, filters, as_json, as_csv), **given)
 
     own = list(inspect.signature(command).parameters.values())[1:]
@@ -91,6 +95,17 @@ def add_report(app: typer.Typer, command: Callable[..., None], panel: str) -> No
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     name = command.__name__.replace("_", "-")
     app.command(name, help=command.__doc__, rich_help_panel=panel)(run)
+
+
+def warn_of_unknown_names(connection: Connection, filters: Filters) -> None:
+    """A mistyped lot must not read as a lot on which nobody was scored."""
+    asked = filters.sources | ({"model": filters.model} if filters.model else {})
+    known = names_in_use(connection) if asked else {}
+    for what, name in asked.items():
+        if name not in known[what]:
+            close = ", ".join(get_close_matches(name, known[what], cutoff=0.3))
+            hint = close and f"; the nearest are {close}"
+            err.print(printable(f"colpo: no case has the {what} {name}{hint}"))
 
 
 def named(option: str, value: str | None) -> str | None:

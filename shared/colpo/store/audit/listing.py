@@ -72,7 +72,7 @@ class CaseIds:
             .where(among(dialect_of(self._connection), audit_cases.c.specimen_id))
             .group_by(audit_cases.c.month)
         )
-        return Counter(dict(self._connection.execute(query, packed(self._without)).tuples().all()))
+        return Counter(dict(self._connection.execute(query, packed(self._without)).all()))
 
     def _fetch(
         self, segment: Segment, first: date, last: date, offset: int, limit: int

@@ -1,0 +1,58 @@
+"""Screens and biopsies by day, for the audit's tests."""
+
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import text
+
+from colpo.store.audit.filters import Filters
+from tests.support import pipeline
+
+FIRST_DAY = datetime(2018, 1, 1, 9, tzinfo=UTC)
+REFERRED = {"pap": "HSIL", "hpv_dna": "16", "nasba": "16", "flow": 5, "p16": "positive"}
+
+
+def day(number):
+    return FIRST_DAY + timedelta(days=number)
+
+
+def screen(specimen_id, patient_id, on=0, **fields):
+    times = {"collected_at": day(on), "reported_at": day(on + 2)}
+    return pipeline.screen(specimen_id, patient_id=patient_id, **times | fields)
+
+
+def result(assay, value, specimen_id, patient_id, on, **fields):
+    """Collected on that day, and reported two days later."""
+    times = {"collected_at": day(on), "reported_at": day(on + 2)}
+    return pipeline.event(assay, value, specimen_id, patient_id=patient_id, **times | fields)
+
+
+def biopsy(value, specimen_id="B1", patient_id="P1", on=30, **fields):
+    return result("histology", value, specimen_id, patient_id, on, **fields)
+
+
+def women(prefix, count, diagnoses=(), on=0, **fields):
+    """So many screens, the first of which are followed by these diagnoses."""
+    ids = [f"{prefix}{number}" for number in range(count)]
+    screens = [event for key in ids for event in screen(f"S-{key}", key, on, **fields)]
+    found = [biopsy(d, f"B-{key}", key, on + 30) for key, d in zip(ids, diagnoses, strict=False)]
+    return screens + found
+
+
+def ask(database, report, *arguments, **filters):
+    """A report, or the whole of a list."""
+    with database.read() as connection:
+        answer = report(connection, Filters.read(filters), *arguments)
+        return answer if isinstance(answer, dict) else list(answer.rows())
+
+
+def query(database, sql):
+    with database.read() as connection:
+        return [tuple(row) for row in connection.execute(text(sql))]
+
+
+def outcomes(database):
+    return dict(query(database, "SELECT specimen_id, histology FROM qa_cases"))
+
+
+def ids(rows):
+    return [row["specimen_id"] for row in rows]

@@ -1,0 +1,85 @@
+import csv
+import io
+import json
+
+import pytest
+
+from colpo.store.intake import record
+from colpo_services.cli.audit import app
+from tests.audit.lab import biopsy, screen
+from tests.support.commands import Colpo
+from tests.support.pipeline import FULL_PANEL, feed
+
+ARGUMENTS = {"look-back": ["P0000001"], "lot": ["P16-L05"], "sample": ["--size", 3]}
+COMMANDS = [[each.name, *ARGUMENTS.get(each.name, [])] for each in app.registered_commands]
+
+
+@pytest.fixture
+def audit(lab_urls):
+    return lambda *arguments: Colpo(database_url=lab_urls["sqlite"]).call("audit", *arguments)
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
+def test_each_command_prints_a_table_json_and_csv_with_cases_and_without(
+    command, lab_urls, sqlite_url
+):
+    for url in (lab_urls["sqlite"], sqlite_url):
+        table, as_json, as_csv = (
+            Colpo(database_url=url).call("audit", *command, *form)
+            for form in ([], ["--json"], ["--csv"])
+        )
+        assert [each.returncode for each in (table, as_json, as_csv)] == [0, 0, 0]
+        assert table.stdout.strip() and isinstance(json.loads(as_json.stdout), dict)
+        header, *rows = csv.reader(io.StringIO(as_csv.stdout))
+        assert len(header) > 1 and all(len(row) == len(header) for row in rows)
+
+
+def test_the_summary_has_the_contracts_shape(audit):
+    report = json.loads(audit("summary", "--json").stdout)
+    assert report["cases"] > report["verified"] > 0 and report["provisional"] is False
+    for test in (report["model"], report["recommendation"]):
+        assert all(type(test[cell]) is int for cell in ("tp", "fp", "fn", "tn"))
+        figures = [test[name] for name in ("sensitivity", "specificity", "ppv", "npv")]
+        for each in (*figures, *test["uncorrected"].values()):
+            assert 0 <= each["lower"] <= each["estimate"] <= each["upper"] <= 1
+
+
+def test_a_list_is_whole_as_json_unless_limited(audit):
+    whole = json.loads(audit("cases", "--json").stdout)
+    page = json.loads(audit("cases", "--json", "--limit", 3, "--offset", 2200).stdout)
+    assert len(whole["rows"]) == whole["total"] == 2500
+    assert page["rows"] == whole["rows"][2200:2203]
+
+
+def test_a_command_links_what_is_queued_first(sqlite_database, sqlite_url):
+    feed(sqlite_database, screen("S1", "P1"))
+    with sqlite_database.write() as connection:
+        record(connection, [biopsy("CIN3")], FULL_PANEL)
+    done = Colpo(database_url=sqlite_url).call("audit", "summary", "--json")
+    assert json.loads(done.stdout)["verified"] == 1
+
+
+def test_a_mistyped_lot_is_pointed_out(audit):
+    assert "no case has the lot P16-L5; the nearest are P16-L05" in audit("lot", "P16-L5").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["summary", "--since", "2026"], "since: write a date as YYYY-MM-DD"),
+        (["summary", "--since", "2026-02-01", "--until", "2026-01-01"], "ends before it starts"),
+        (["summary", "--until", "9999-12-31"], "until:"),
+        (["summary", "--as-of", "2999-01-01"], "as-of: must not be in the future"),
+        (["summary", "--as-of", "0001-01-01"], "as-of:"),
+        (["summary", "--pap", "CIN2"], "pap: use one of NILM"),
+        (["summary", "--lot", ""], "--lot is empty"),
+        (["summary", "--assay", "p16"], "name one"),
+        (["summary", "--json", "--csv"], "choose one"),
+        (["cases", "--rule", "guess"], "rule: use one of model"),
+        (["sample", "--width", "15"], "between 0 and 1"),
+    ],
+)
+def test_a_mistake_gets_one_line(audit, arguments, words):
+    done = audit(*arguments)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
+    assert words in done.stderr

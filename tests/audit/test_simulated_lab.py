@@ -1,0 +1,107 @@
+"""The reports against a case-by-case reckoning from the views, on both databases."""
+
+import json
+from contextlib import closing
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+from sqlalchemy import text
+
+from colpo.audit import accuracy, confusion, correlation, follow_up, risk, shadow, trend, workload
+from colpo.audit.selection import Selection, cases
+from colpo.store.audit.filters import Filters
+from colpo.store.database import Database
+from tests.audit.lab import ask, query
+
+
+def weighted_cases(lab, until):
+    with lab.read() as connection:
+        frame = pd.read_sql(text("SELECT * FROM qa_cases"), connection)
+    frame = frame[pd.to_datetime(frame.collected_at).dt.strftime("%F") <= until].dropna(
+        subset="predicted_histology"
+    )
+    frame["positive"] = frame.predicted_histology.isin(["CIN2/3", "cancer"])
+    outcome = frame.groupby(["action", "pap", "positive"]).cin2_plus
+    return frame.assign(weight=outcome.transform("size") / outcome.transform("count")).dropna(
+        subset="cin2_plus"
+    )
+
+
+def total(lab, **chosen):
+    with lab.read() as connection:
+        return cases(connection, Filters.read(chosen), Selection.read(chosen)).total
+
+
+def test_weighted_figures_agree_with_pandas_and_scikit_learn(lab):
+    report = ask(lab, risk.roc)
+    frame = weighted_cases(lab, report["scope"]["followed_up_by"])
+    ill = frame[frame.cin2_plus == 1]
+    area = roc_auc_score(frame.cin2_plus, frame.cin2_plus_risk, sample_weight=frame.weight)
+    assert report["auc"]["estimate"] == pytest.approx(area)
+    sensitivity = ask(lab, accuracy.summary)["model"]["sensitivity"]["estimate"]
+    assert sensitivity == pytest.approx(ill.weight[ill.positive].sum() / ill.weight.sum())
+
+    point = next(each for each in report["curve"] if each["threshold"] == 0.1)
+    assert point["referrals"] == pytest.approx(frame.weight[frame.cin2_plus_risk >= 0.1].sum())
+    assert point["misses"] == pytest.approx(ill.weight[ill.cin2_plus_risk < 0.1].sum())
+
+    overall = ask(lab, risk.calibration)["overall"]
+    assert overall["observed"]["estimate"] == pytest.approx(ill.weight.sum() / frame.weight.sum())
+    assert overall["predicted"] * overall["women"] == pytest.approx(
+        frame.weight @ frame.cin2_plus_risk
+    )
+    cancers = frame[(frame.predicted_histology == "CIN2/3") & (frame.histology == "cancer")]
+    estimated = ask(lab, confusion.confusion)["estimated"]
+    assert estimated["CIN2/3"]["cancer"] == pytest.approx(cancers.weight.sum())
+
+
+def test_every_count_opens_as_many_cases(lab):
+    tests = ask(lab, accuracy.assays, site="north")["tests"]
+    for rule, test in tests.items():
+        for cell in ("tp", "fp", "fn", "tn", "left_out"):
+            assert total(lab, site="north", rule=rule, cell=cell) == test[cell]
+    for predicted, row in ask(lab, confusion.confusion)["counts"].items():
+        for grade, count in row.items():
+            assert total(lab, predicted=predicted, histology=grade) == count
+    for band in ask(lab, risk.calibration)["bins"]:
+        assert total(lab, risk_from=band["risk_from"], risk_to=band["risk_to"]) == band["verified"]
+    states = ask(lab, follow_up.follow_up)
+    for state in ("verified", "pending", "lost", "unexamined"):
+        assert total(lab, cohort="all", follow_up=state) == states[state] > 0
+
+
+def test_a_month_of_the_trend_is_the_summary_of_that_month(lab):
+    month = ask(lab, trend.trend)["periods"][3]
+    days = {"since": month["since"], "until": month["until"]}
+    assert month["model"] == ask(lab, accuracy.summary, **days)["model"]
+    assert month["auc"] == ask(lab, risk.roc, **days)["auc"]
+
+
+def test_the_shadow_is_compared_on_the_same_cases(lab):
+    (compared,) = ask(lab, shadow.shadow)["shadows"]
+    tests = compared["tests"]
+    assert compared["auc"] == ask(lab, risk.roc)["auc"] != compared["shadow_auc"]
+    assert compared["shadow_less_active"]["difference"]["estimate"] == pytest.approx(
+        compared["shadow_auc"]["estimate"] - compared["auc"]["estimate"]
+    )
+    assert total(lab, rule="shadow_model", cell="fn") == tests["shadow_model"]["fn"]
+
+
+def test_the_views_agree_with_each_other(lab):
+    assert query(lab, "SELECT sum(cases) FROM qa_monthly_counts") == [(2500,)]
+    assert query(lab, "SELECT count(*) FROM qa_sources WHERE assay = 'p16'") == [(2500,)]
+
+
+def test_both_databases_give_the_same_plain_json(lab_urls):
+    reports = (
+        *(accuracy.summary, accuracy.assays, trend.trend, confusion.confusion, shadow.shadow),
+        *(risk.roc, risk.calibration, correlation.correlation, follow_up.follow_up),
+        workload.workload,
+    )
+    printed = []
+    for url in lab_urls.values():
+        with closing(Database(url)) as database:
+            made = [ask(database, report, site="south") for report in reports]
+            printed.append(json.dumps([*made, ask(database, cases, Selection())], allow_nan=False))
+    assert printed[0] == printed[1]
