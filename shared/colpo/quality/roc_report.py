@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from itertools import combinations
-from math import sqrt
+from math import isfinite, sqrt
 from typing import Any
 
+from colpo.domain.errors import ColpoError
 from colpo.quality import binormal, thresholds
 from colpo.quality.accuracy import after_test, predictive_values
 from colpo.quality.areas import hanley_mcneil, partial_area
@@ -28,6 +29,10 @@ class RocOptions:
     partial: tuple[float, float] = (0.9, 1.0)
     thresholds: tuple[float, ...] = ()
     curve: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(map(isfinite, self.thresholds)):
+            raise ColpoError("a threshold must be a finite number")
 
 
 def roc_report(rocs: Mapping[str, Roc], options: RocOptions) -> dict[str, Any]:
