@@ -10,7 +10,7 @@ from colpo.model.networks import Floats
 
 _PAP = ASSAY_BITS[Assay.PAP]
 # A training case is like another if it has the same Pap and at most this many other differences.
-_MOST_DIFFERENCES = 2
+_MOST_DIFFERENCES = 1
 # How much less a training case counts for each difference.
 _DISCOUNT = 0.05
 # Enough to hold nearly all the weight, and few enough that a large model stays quick.

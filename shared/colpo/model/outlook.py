@@ -77,9 +77,8 @@ def _extremes(assay: Assay) -> list[Finding]:
     """Every result; but of genotypes only none, each alone, and all together."""
     if types := TYPES_TOLD_APART.get(assay):
         return [_typed(assay, found) for found in [(), *combinations(types, 1), types]]
-    findings = (
-        read_value(assay, word).finding for word in (Pap if assay is Assay.PAP else Detection)
-    )
+    words = Pap if assay is Assay.PAP else Detection
+    findings = (read_value(assay, word).finding for word in words)
     return [finding for finding in findings if finding.informative]
 
 

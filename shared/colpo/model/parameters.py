@@ -5,6 +5,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import orjson
 
 from colpo.model.cases import GRADES
 from colpo.model.features import FEATURES, GENOTYPE_BITS, codes_of, features_of
@@ -52,7 +53,9 @@ class Parameters(NamedTuple):
         """Raises ValueError, TypeError or KeyError for anything that would not score every case."""
         _require(data["features"] == list(FEATURES), "its features are not the paper's")
         _require(data["classes"] == list(GRADES), "its classes are not the paper's")
-        _require(isinstance(data["card"], dict), "it has no card")
+        # orjson, with which cards are stored and shown, writes less than Python can read.
+        card = orjson.loads(orjson.dumps(data["card"]))
+        _require(isinstance(card, dict) and card == data["card"], "its card is not plain JSON")
         sigma = float(data["pnn"]["sigma"])
         _require(1e-6 <= sigma <= 1e6, "its sigma is out of range")
         training, mlp = _read_training(data["training"]), _read_mlp(data["mlp"])

@@ -104,7 +104,7 @@ def replaced(pattern: Pattern, place: int, reading: Reading | None) -> Pattern:
 
 
 def terms_of(codes: Integers) -> Floats:
-    return ((codes[:, None] & _TERM_BITS) > 0).astype(np.float64)
+    return np.asarray(codes[:, None] & _TERM_BITS > 0, dtype=np.float64)
 
 
 def typings(reading: Reading, frequencies: dict[str, float]) -> tuple[Integers, Floats]:

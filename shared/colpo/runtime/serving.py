@@ -6,9 +6,9 @@ from sqlalchemy import Connection
 
 from colpo.domain.rules import DEFAULT_RISK_THRESHOLD, Policy
 from colpo.domain.triage import Judge
-from colpo.model.files import bundled_model, from_json
-from colpo.model.predictor import Model
-from colpo.store.models import count_decisions, current_roles, model_file
+from colpo.model.files import bundled_model
+from colpo.runtime.registry import registered_model
+from colpo.store.models import count_decisions, current_roles
 
 
 class Judges(NamedTuple):
@@ -39,7 +39,3 @@ class Serving:
             return Judge(model, Policy(self._risk_threshold, model.id in roles.validated))
 
         return Judges(judge(roles.active), judge(roles.shadow) if roles.shadow else None)
-
-
-def registered_model(connection: Connection, model_id: str) -> Model:
-    return from_json(model_file(connection, model_id), f"model {model_id}")

@@ -1,0 +1,140 @@
+"""`colpo model list|show|activate|shadow|export|import`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from colpo.domain.errors import ColpoError
+from colpo.domain.predictions import UNVALIDATED_NOTICE
+from colpo.host.folders import private_draft
+from colpo.model.cards import card_lines, figure, origin
+from colpo.model.files import bundled_model, read_model, to_json
+from colpo.model.predictor import Model
+from colpo.runtime import registry
+from colpo.store.models import DecisionKind, decisions
+from colpo.store.schema import open_database
+from colpo_services.cli.console import (
+    ByOption,
+    JsonOption,
+    NoteOption,
+    out,
+    print_json,
+    print_records,
+    print_table,
+)
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model's id or its start, `active` or `bundled`.")
+]
+RECONSTRUCTED_NOTICE = "It was trained on reconstructed data: its figures are no clinical evidence."
+
+
+def list_models(as_json: JsonOption = False) -> None:
+    """List the models, and which is active, in the shadow or validated."""
+    with open_database().read() as connection:
+        entries = registry.list_models(connection)
+    if as_json:
+        print_json(entries)
+        return
+    fields = ["id", "role", "validated", "data", "cross-validated AUC", "added_at", "added_by"]
+    print_records((entry | _summary(entry) for entry in entries), fields)
+
+
+def show(name: ModelArgument = registry.ACTIVE, as_json: JsonOption = False) -> None:
+    """Show a model's card and the decisions about it. MODEL may also be a model file."""
+    if Path(name).is_file():
+        model = read_model(Path(name))
+        report: dict[str, Any] = {"id": model.id, "card": model.card}
+    else:
+        with open_database().read() as connection:
+            model = registry.find_model(connection, name)
+            report = {
+                "id": model.id,
+                **registry.standing_of(model.id, registry.roles(connection)),
+                "card": model.card,
+                "decisions": [d._asdict() for d in decisions(connection) if d.model_id == model.id],
+            }
+    if as_json:
+        print_json(report)
+        return
+    print_card(model, report.get("role"), report.get("validated", False))
+    if report.get("decisions"):
+        print_records(report["decisions"], ["decided_at", "kind", "decided_by", "note"])
+
+
+def activate(name: ModelArgument, by: ByOption, note: NoteOption = None) -> None:
+    """Have the workers score new cases with this model, without a restart."""
+    with open_database().write() as connection:
+        model, before = registry.find_model(connection, name), registry.roles(connection)
+        registry.decide(connection, DecisionKind.ACTIVATE, model, by, note)
+    out.print(f"Model {model.id} is active.")
+    if model.id not in before.validated:
+        out.print(UNVALIDATED_NOTICE)
+    if before.active != model.id:
+        out.print(f"To go back: colpo model activate {before.active}")
+
+
+def shadow(
+    by: ByOption,
+    name: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None,
+    off: Annotated[bool, typer.Option("--off", help="Stop running a shadow model.")] = False,
+    note: NoteOption = None,
+) -> None:
+    """Run a model beside the active one: recorded for the audit, and never published."""
+    if off == bool(name):
+        raise ColpoError("name the model to run in the shadow, or give --off alone")
+    with open_database().write() as connection:
+        if not (name := name or registry.roles(connection).shadow):
+            raise ColpoError("no model runs in the shadow")
+        model = registry.find_model(connection, name)
+        kind = DecisionKind.END_SHADOW if off else DecisionKind.SHADOW
+        registry.decide(connection, kind, model, by, note)
+    state = "no longer runs" if off else "runs"
+    out.print(f"Model {model.id} {state} in the shadow. To compare: colpo audit shadow")
+
+
+def export(name: ModelArgument, file: Path) -> None:
+    """Write a model to a file. Its sign-off stays in this database."""
+    model = load_model(name)
+    write_model(model, file)
+    out.print(f"Model {model.id} is in {file}.")
+
+
+def import_model(file: Path, by: ByOption) -> None:
+    """Add a model file to the registry, neither active nor validated."""
+    model = read_model(file)
+    with open_database().write() as connection:
+        added = registry.register(connection, model, by)
+    out.print(f"Model {model.id} {'is now' if added else 'was already'} in the registry.")
+
+
+def load_model(name: str) -> Model:
+    if name == registry.BUNDLED:
+        return bundled_model()
+    with open_database().read() as connection:
+        return registry.find_model(connection, name)
+
+
+def write_model(model: Model, file: Path) -> None:
+    check_destination(file)
+    with private_draft(file) as draft:
+        draft.write_text(to_json(model), encoding="ascii")
+
+
+def check_destination(file: Path) -> None:
+    """A slip of the hand must not put a model in the place of the cases."""
+    if file.exists() and not (file.is_file() and file.suffix == ".json"):
+        raise ColpoError(f"{file} exists and is not a .json file, so it is left as it is")
+
+
+def print_card(model: Model, role: str | None = None, validated: bool = False) -> None:
+    standing = ", ".join(filter(None, [role, "validated" if validated else "not validated"]))
+    print_table([f"Model {model.id}", standing], card_lines(model.card))
+    if "reconstructed" in origin(model.card):
+        out.print(RECONSTRUCTED_NOTICE)
+
+
+def _summary(entry: dict[str, Any]) -> dict[str, str]:
+    data = ("bundled: " if entry["bundled"] else "") + origin(entry["card"])
+    return {"data": data, "cross-validated AUC": figure(entry["card"], "scores", "risk", "auc")}

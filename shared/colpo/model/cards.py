@@ -1,0 +1,69 @@
+"""A model's card in words. A card from another release may lack any entry."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Card = dict[str, Any]
+
+_FIGURES = {
+    "AUC of the risk": ("scores", "risk", "auc"),
+    "Brier score of the risk": ("scores", "risk", "brier"),
+    "Sensitivity of the action, as if validated": ("rules", "action_if_validated", "sensitivity"),
+    "Specificity of the action, as if validated": ("rules", "action_if_validated", "specificity"),
+    "Sensitivity of the co-test rule": ("rules", "co_test", "sensitivity"),
+    "Specificity of the co-test rule": ("rules", "co_test", "specificity"),
+}
+
+
+def entry(card: object, *path: str) -> Any:
+    for key in path:
+        card = card.get(key) if isinstance(card, dict) else None
+    return card
+
+
+def card_lines(card: Card) -> Iterator[tuple[str, str]]:
+    yield from _data_lines("Trained on", card.get("trained_on"))
+    if isinstance(settings := card.get("settings"), dict):
+        yield "Settings", ", ".join(f"{name} {value}" for name, value in settings.items())
+    if parent := entry(card, "recalibration", "parent"):
+        yield "Recalibrated from", f"model {parent}"
+        yield from _data_lines("Recalibrated on", entry(card, "recalibration", "on"))
+    if folds := entry(card, "evaluation", "folds"):
+        repeats, source = (entry(card, "evaluation", key) for key in ("repeats", "source"))
+        yield "Cross-validation", f"{folds} folds, {repeats} repeats, on {source}; 95% intervals"
+        for label, path in _FIGURES.items():
+            yield label, figure(card, *path)
+
+
+def origin(card: Card) -> str:
+    trained = _data(card.get("trained_on"))
+    recalibrated = entry(card, "recalibration", "on")
+    return f"{trained}; recalibrated on {_data(recalibrated)}" if recalibrated else trained
+
+
+def figure(card: Card, *path: str) -> str:
+    found = entry(card, "evaluation", "cross_validated", *path)
+    numbers = [entry(found, key) for key in ("estimate", "lower", "upper")]
+    if all(isinstance(number, int | float) for number in numbers):
+        return "{:.3f} ({:.3f} to {:.3f})".format(*numbers)
+    return "not estimable" if found else ""
+
+
+def fitted_on(card: Card, sha256: str) -> bool:
+    """Whether these very cases trained or recalibrated the model."""
+    data = card.get("trained_on"), entry(card, "recalibration", "on")
+    return any(entry(each, "sha256") == sha256 for each in data)
+
+
+def _data_lines(label: str, data: object) -> Iterator[tuple[str, str]]:
+    yield label, _data(data)
+    if isinstance(counts := entry(data, "histology"), dict):
+        yield "  histology", ", ".join(f"{count} {grade}" for grade, count in counts.items())
+    for key in ("sha256", "caution"):
+        if value := entry(data, key):
+            yield f"  {key}", str(value)
+
+
+def _data(data: object) -> str:
+    traits = [trait for trait in ("reconstructed", "weighted") if entry(data, trait)]
+    return ", ".join([f"{entry(data, 'source')}", f"{entry(data, 'cases')} cases", *traits])

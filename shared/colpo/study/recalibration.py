@@ -1,0 +1,55 @@
+"""A model's risk fitted to another population, as a new model. The order of cases stays."""
+
+from typing import Any
+
+import numpy as np
+
+from colpo.domain.errors import ColpoError
+from colpo.model.cases import LabelledCases
+from colpo.model.predictor import Model
+from colpo.model.risk import Calibration
+from colpo.model.risk_fitting import fit_logistic, outcomes_by_pattern
+from colpo.model.training import LEAST_CIN2_PLUS
+from colpo.study import measures
+
+_SLOPE_PRIOR_SD = 10.0
+# Flatter than this, the risk would be much the same for every woman.
+_LEAST_SLOPE = 0.1
+
+
+def recalibrate(model: Model, cases: LabelledCases) -> Model:
+    """Replaces any earlier recalibration. The evaluation is dropped, as it no longer holds."""
+    patterns, outcomes = outcomes_by_pattern(cases)
+    log_odds = np.array([[model.risk.log_odds(pattern)] for pattern in patterns])
+    intercept, [slope] = fit_logistic(log_odds, outcomes, np.array([_SLOPE_PRIOR_SD]))
+    if slope < _LEAST_SLOPE:
+        raise ColpoError(
+            f"the risk of model {model.id} hardly rises with CIN2+ in {cases.source}, so no"
+            " recalibration can mend it: check the histology, or train a model"
+        )
+    calibration = Calibration(round(intercept, 6), round(float(slope), 6))
+    card = {key: value for key, value in model.card.items() if key != "evaluation"}
+    card["recalibration"] = {"parent": model.id, "on": cases.describe(), **calibration._asdict()}
+    return Model(model.parameters._replace(risk=model.risk.calibrated(calibration), card=card))
+
+
+def require_enough(cases: LabelledCases) -> None:
+    diseased = cases.scorable().cin2_plus
+    if min(diseased.sum(), (~diseased).sum()) < LEAST_CIN2_PLUS:
+        raise ColpoError(
+            f"{cases.source} is too little to recalibrate on: it needs at least {LEAST_CIN2_PLUS}"
+            f" cases with CIN2+ (it has {diseased.sum()}) and {LEAST_CIN2_PLUS} without"
+            f" (it has {(~diseased).sum()})"
+        )
+
+
+def fit_to(model: Model, cases: LabelledCases) -> dict[str, Any]:
+    """How well a model's risk matches these cases as it stands."""
+    cases = cases.scorable()
+    predictions = filter(None, map(model.predict, cases.distinct))
+    risks = np.array([prediction.cin2_plus_risk for prediction in predictions])[cases.kinds]
+    return {
+        "mean_risk": float(np.average(risks, weights=cases.weights)),
+        "observed": float(np.average(cases.cin2_plus, weights=cases.weights)),
+        "brier": measures.brier(cases, risks[None]).estimate,
+    }
