@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from sqlalchemy import Row
 
 from colpo.audit.scope import Report, Scope, written
 from colpo.store.audit.listing import CaseIds, Segment, case_details
 from colpo.store.audit.record import in_parts
+from colpo.store.audit.tables import AnyRow
 
 PAGE_SIZE = 50
 CASE_COLUMNS = (
@@ -56,7 +54,7 @@ def describe_cases(scope: Scope, specimen_ids: Sequence[str]) -> list[Report]:
     return [_describe(scope, case, verdicts[case.verdict_id]) for case in cases]
 
 
-def _describe(scope: Scope, case: Row[Any], verdict: Row[Any]) -> Report:
+def _describe(scope: Scope, case: AnyRow, verdict: AnyRow) -> Report:
     known = case._asdict() | {name: getattr(verdict, name) for name in _FROM_VERDICT}
     known["days_since"] = (scope.today - case.collected_at.date()).days
     return {

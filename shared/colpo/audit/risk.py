@@ -1,16 +1,16 @@
 """How well the calibrated risk ranks women, and whether it means what it says."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sqlalchemy import Connection
 
-from colpo.audit.rules import ENDPOINTS, MODEL, Rule
+from colpo.audit.rules import ENDPOINTS, MODEL, PAP_GRADES
 from colpo.audit.scope import Report, Scope, as_json
 from colpo.audit.strata import STRATIFIERS, Strata, head_count
+from colpo.domain.vocabulary import GRADE_OF
 from colpo.quality.intervals import Estimate
 from colpo.quality.roc import Floats, Roc
 from colpo.quality.verification import corrected_share
@@ -21,6 +21,7 @@ RISK_COLUMNS = (*STRATIFIERS, "predicted", "risk")
 # Most women's risks are tiny, so both scales are finer there.
 THRESHOLDS = (*(step / 1000 for step in range(10)), *(step / 100 for step in range(1, 101)))
 BIN_EDGES = (0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
+_PAP_SCORES: dict[str, float] = {pap: place for place, pap in enumerate(PAP_GRADES)}
 
 
 class Risks(NamedTuple):
@@ -28,45 +29,60 @@ class Risks(NamedTuple):
 
     strata: Strata
     stratum: Floats  # A number for each.
-    risk: Floats
     diseased: Floats
     cases: Floats
     weight: Floats
+    pap: Floats  # Its place from NILM to carcinoma, or NaN.
+    risks: Floats  # A row for each model.
 
     @classmethod
-    def of(cls, rows: Sequence[Any], endpoint: Rule, column: str = "risk") -> "Risks":
-        strata = Strata(rows, MODEL, endpoint)
-        known = {key: (place, w) for place, (key, w) in enumerate(sorted(strata.weights().items()))}
-        fields = attrgetter(*STRATIFIERS, "predicted", "risk", column, "cases")
-        table = []
-        for action, pap, histology, predicted, risk, score, cases in map(fields, rows):
-            if risk is not None and (diseased := endpoint.says(histology)) is not None:
-                place, weight = known[action, pap, predicted in MODEL.positive]
-                table.append((place, diseased, cases, risk, score, weight))
-        # In order, so that sums come out the same every time and two scores pair up.
-        stratum, diseased, cases, _, score, weight = np.array(sorted(table)).reshape(-1, 6).T
-        return cls(strata, stratum, score, diseased, cases, weight)
+    def of(cls, strata: Strata, rows: Iterable[Sequence[Any]], models: int = 1) -> Self:
+        """From rows of `RISK_COLUMNS`, any further model's risk, and the number of cases."""
+        known = {
+            key: (place, weight, _PAP_SCORES.get(key[1], np.nan))
+            for place, (key, weight) in enumerate(sorted(strata.weights().items()))
+        }
+        truths = {histology: strata.endpoint.says(histology) for histology in GRADE_OF}
+        table = [
+            (*known[action, pap, predicted in MODEL.positive], truths[histology], *figures)
+            for action, pap, histology, predicted, *figures in rows
+            if predicted and truths.get(histology) is not None
+        ]
+        # In order, so that sums come out the same every time.
+        columns = np.array(table, float).reshape(-1, 5 + models).T
+        stratum, weight, pap, diseased, *risks, cases = columns[:, np.lexsort(columns)]
+        return cls(strata, stratum, diseased, cases, weight, pap, np.array(risks))
 
-    def roc(self) -> Roc:
-        return Roc(self.risk, self.diseased, self.cases, self.weight)
+    @property
+    def risk(self) -> Floats:
+        return np.asarray(self.risks[0])
 
-    def auc(self) -> Estimate:
-        return Estimate.unknown(reason) if (reason := self.strata.obstacle()) else self.roc().auc()
+    def roc(self, model: int = 0) -> Roc:
+        return Roc(self.risks[model], self.diseased, self.cases, self.weight)
+
+    def auc(self, model: int = 0) -> Estimate:
+        return (
+            Estimate.unknown(reason)
+            if (reason := self.strata.obstacle())
+            else self.roc(model).auc()
+        )
 
 
-def reported_risks(scope: Scope) -> Risks:
-    return Risks.of(scope.tally(scope.reported, RISK_COLUMNS), ENDPOINTS[scope.filters.endpoint])
+def reported_risks(scope: Scope) -> tuple[Risks, Report]:
+    """With the numbers of cases and of verified cases."""
+    rows = scope.tally(scope.reported, RISK_COLUMNS)
+    strata = Strata(rows, MODEL, ENDPOINTS[scope.filters.endpoint])
+    return Risks.of(strata, rows), head_count(rows)
 
 
 def roc(connection: Connection, filters: Filters) -> Report:
     """The AUC, and what referring at each threshold of risk would have led to."""
     scope = Scope(connection, filters)
-    rows = scope.tally(scope.reported, RISK_COLUMNS)
-    risks = Risks.of(rows, ENDPOINTS[filters.endpoint])
+    risks, counted = reported_risks(scope)
     auc = risks.auc()
     return scope.report(
         {
-            **head_count(rows),
+            **counted,
             "auc": as_json(auc),
             "uncorrected": {"auc": as_json(Roc(risks.risk, risks.diseased, risks.cases).auc())},
             "curve": [] if auc.estimate is None else _curve(risks.roc()),
@@ -77,8 +93,7 @@ def roc(connection: Connection, filters: Filters) -> Report:
 def calibration(connection: Connection, filters: Filters) -> Report:
     """Predicted against observed CIN2+ in bands of risk, whatever the filter's endpoint."""
     scope = Scope(connection, filters.model_copy(update={"endpoint": "CIN2+"}))
-    rows = scope.tally(scope.reported, RISK_COLUMNS)
-    risks = Risks.of(rows, ENDPOINTS["CIN2+"])
+    risks, counted = reported_risks(scope)
     bands = np.digitize(risks.risk, BIN_EDGES[1:-1])
     bins = [
         {"risk_from": low, "risk_to": high, **_agreement(risks, bands == place)}
@@ -87,7 +102,7 @@ def calibration(connection: Connection, filters: Filters) -> Report:
     ]
     overall = _agreement(risks, bands >= 0) if bins else None
     body = {"bins": bins, "overall": overall, "caution": risks.strata.obstacle()}
-    return scope.report({**head_count(rows), **body})
+    return scope.report({**counted, **body})
 
 
 def _curve(curve: Roc) -> list[Report]:

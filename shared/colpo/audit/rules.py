@@ -53,7 +53,7 @@ _ABNORMAL = PAP_GRADES.keys() - {Pap.NILM}
 _HIGH_GRADE = {pap for pap, grade in PAP_GRADES.items() if grade >= 2}
 _ASSAYS = {"hpv_dna": "High-risk HPV DNA", "nasba": "NASBA", "flow": "Flow", "p16": "p16"}
 
-MODEL = _split("Model", "predicted", CIN2_PLUS, Grade)
+MODEL = _split("Model", "predicted", CIN2_PLUS, set(Grade))
 RECOMMENDATION = _split("Recommendation", "action", {Action.COLPOSCOPY}, _ADVICE)
 TRIAGE = {"model": MODEL, "recommendation": RECOMMENDATION}
 SHADOW = {

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from colpo.store.audit import tallies
 from colpo.store.audit.filters import Filters
@@ -14,6 +14,7 @@ from colpo.store.audit.overview import waiting_to_link
 from colpo.store.audit.record import Record
 from colpo.store.audit.settings import AuditSettings, stored_window
 from colpo.store.audit.snapshot import Extent, snapshot
+from colpo.store.audit.tables import AnyRow
 
 Report = dict[str, Any]
 _DAY = timedelta(days=1)
@@ -58,7 +59,7 @@ class Scope:
         by: Iterable[str],
         *where: tallies.Condition,
         per: tallies.Span | None = None,
-    ) -> Sequence[Row[Any]]:
+    ) -> Sequence[AnyRow]:
         return tallies.tally(self.tables, filters, by, *where, per=per)
 
     def describe(self) -> Report:

@@ -1,15 +1,16 @@
 """A shadow model beside the active one, on the cases that both scored."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import Connection
 
 from colpo.audit.accuracy import accuracy_of
 from colpo.audit.risk import RISK_COLUMNS, Risks
-from colpo.audit.rules import ENDPOINTS, SHADOW, TRIAGE
+from colpo.audit.rules import ENDPOINTS, MODEL, SHADOW, TRIAGE
 from colpo.audit.scope import Report, Scope, as_json
-from colpo.audit.strata import head_count
+from colpo.audit.strata import Strata, head_count
 from colpo.domain.rules import Action
 from colpo.quality.comparisons import compare_paired
 from colpo.store.audit.filters import Filters
@@ -33,18 +34,15 @@ def shadow(connection: Connection, filters: Filters) -> Report:
 
 def _compare(rows: Sequence[Any], filters: Filters) -> Report:
     both = [row for row in rows if row.predicted and row.shadow_predicted]
-    active, other = (
-        Risks.of(both, ENDPOINTS[filters.endpoint], column) for column in ("risk", "shadow_risk")
-    )
-    comparable = not active.strata.obstacle()
+    strata = Strata(both, MODEL, ENDPOINTS[filters.endpoint])
+    risks = Risks.of(strata, map(attrgetter(*RISK_COLUMNS, "shadow_risk", "cases"), both), models=2)
+    difference = None if strata.obstacle() else as_json(compare_paired(risks.roc(1), risks.roc(0)))
     return {
         **head_count(rows),
         "tests": accuracy_of(TRIAGE | SHADOW, rows, filters),
-        "auc": as_json(active.auc()),
-        "shadow_auc": as_json(other.auc()),
-        "shadow_less_active": (
-            as_json(compare_paired(other.roc(), active.roc())) if comparable else None
-        ),
+        "auc": as_json(risks.auc(0)),
+        "shadow_auc": as_json(risks.auc(1)),
+        "shadow_less_active": difference,
         "referrals_added": _referred_only_by(rows, "shadow_action", "action"),
         "referrals_dropped": _referred_only_by(rows, "action", "shadow_action"),
     }

@@ -21,7 +21,7 @@ class Strata:
     """One test's cases, stratum by stratum. Those on which it is silent are left out."""
 
     def __init__(self, rows: Iterable[Any], rule: Rule, endpoint: Rule) -> None:
-        self._rule, self._endpoint = rule, endpoint
+        self._rule, self.endpoint = rule, endpoint
         self.left_out = 0
         self._outcomes: dict[Key, Counter[str | None]] = defaultdict(Counter)
         fields = attrgetter(*STRATIFIERS, rule.column, "cases")
@@ -60,8 +60,8 @@ class Strata:
 
     def _stratum(self, key: Key, outcomes: Counter[str | None]) -> Stratum:
         action, _, positive = key
-        diseased = _count(outcomes, self._endpoint.positive)
-        healthy = _count(outcomes, self._endpoint.negative)
+        diseased = _count(outcomes, self.endpoint.positive)
+        healthy = _count(outcomes, self.endpoint.negative)
         verified, cases = _count(outcomes, GRADE_OF), outcomes.total()
         # A diagnosis that the endpoint cannot place leaves with the cases that it stands for.
         kept = cases if verified == diseased + healthy else cases * (diseased + healthy) / verified
@@ -77,7 +77,7 @@ class Strata:
         return f"{action}, Pap {pap}, {self._rule.label.lower()} {side}"
 
     def _is_apart(self, histology: str) -> bool:
-        return self._endpoint.says(histology) is None
+        return self.endpoint.says(histology) is None
 
 
 def head_count(rows: Iterable[Any]) -> dict[str, int]:

@@ -1,17 +1,20 @@
 """Accuracy period by period."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, timedelta
-from typing import Any, Literal
+from typing import Literal
 
 from sqlalchemy import Connection
 
 from colpo.audit.accuracy import triage_accuracy
 from colpo.audit.risk import RISK_COLUMNS, Risks
-from colpo.audit.rules import ENDPOINTS
+from colpo.audit.rules import ENDPOINTS, MODEL, VERIFIED
 from colpo.audit.scope import Report, Scope, as_json, written
+from colpo.audit.strata import STRATIFIERS, Strata
 from colpo.audit.workload import referral_rate
 from colpo.store.audit.filters import Filters
+from colpo.store.audit.tables import AnyRow
 from colpo.store.audit.tallies import next_month
 
 Period = Literal["month", "quarter", "year"]
@@ -21,25 +24,40 @@ _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 def trend(connection: Connection, filters: Filters, per: Period = "month") -> Report:
     """Every period that has cases. One that ends too recently for its biopsies is provisional."""
     scope, months = Scope(connection, filters), _MONTHS[per]
-    periods: dict[date, list[Any]] = {}
-    for row in scope.tally(filters, RISK_COLUMNS, per="month"):
-        periods.setdefault(row.start, []).append(row)
-    for month in list(periods):
-        if extra := (month.month - 1) % months:
-            start = month.replace(month=month.month - extra)
-            periods.setdefault(start, []).extend(periods.pop(month))
-    listed = [_period(scope, start, months, periods[start]) for start in sorted(periods)]
-    return {"per": per, "periods": listed, "scope": scope.describe()}
+    # Apart, since there are ten times as many rows with the risk as without.
+    counts = _by_period(scope.tally(filters, (*STRATIFIERS, "predicted"), per="month"), months)
+    risks = _by_period(scope.tally(filters, RISK_COLUMNS, VERIFIED, per="month"), months)
+    periods = [
+        _period(scope, filters.within(start, _end(start, months)), counts[start], risks[start])
+        for start in sorted(counts)
+    ]
+    return {"per": per, "periods": periods, "scope": scope.describe()}
 
 
-def _period(scope: Scope, start: date, months: int, rows: Sequence[Any]) -> Report:
-    end = next_month(start.replace(month=start.month + months - 1)) - timedelta(days=1)
-    filters = scope.filters.within(start, end)
+def _by_period(rows: Sequence[AnyRow], months: int) -> dict[date, list[AnyRow]]:
+    starts = {
+        month: month.replace(month=month.month - (month.month - 1) % months)
+        for month in {row[0] for row in rows}
+    }
+    periods = defaultdict(list)
+    for row in rows:
+        periods[starts[row[0]]].append(row)
+    return periods
+
+
+def _end(start: date, months: int) -> date:
+    return next_month(start.replace(month=start.month + months - 1)) - timedelta(days=1)
+
+
+def _period(
+    scope: Scope, filters: Filters, counts: Sequence[AnyRow], risks: Sequence[AnyRow]
+) -> Report:
+    strata = Strata(counts, MODEL, ENDPOINTS[filters.endpoint])
     return {
         "since": written(filters.first_day),
         "until": written(filters.last_day),
         "provisional": filters.last_day > scope.followed_up_by,
-        **triage_accuracy(rows, filters),
-        "auc": as_json(Risks.of(rows, ENDPOINTS[filters.endpoint]).auc()),
-        "referral_rate": as_json(referral_rate(rows)),
+        **triage_accuracy(counts, filters),
+        "auc": as_json(Risks.of(strata, (row[1:] for row in risks)).auc()),
+        "referral_rate": as_json(referral_rate(counts)),
     }

@@ -8,7 +8,7 @@ from datetime import timedelta
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Connection, Row, or_
+from sqlalchemy import Connection, or_
 
 from colpo.audit.listing import Listing, describe_cases, list_cases
 from colpo.audit.rules import DISCREPANT_GRADES, PAP_GRADES, REFERRED, graded, one_of
@@ -18,7 +18,7 @@ from colpo.domain.vocabulary import Grade
 from colpo.store.audit import rows
 from colpo.store.audit.filters import Filters
 from colpo.store.audit.listing import Segment, count_unmatched, unmatched_biopsies
-from colpo.store.audit.tables import audit_profiles
+from colpo.store.audit.tables import AnyRow, audit_profiles
 from colpo.store.audit.tallies import Condition
 
 _BIOPSY_COLUMNS = ("specimen_id", "patient_id", "collected_at", "histology")
@@ -100,7 +100,7 @@ def _describe_biopsy(biopsy: Any) -> Report:
     return described | {"collected_at": written(biopsy.collected_at)}
 
 
-def _cause(biopsy: Row[Any], scope: Scope) -> str:
+def _cause(biopsy: AnyRow, scope: Scope) -> str:
     if biopsy.two_patients:
         return "two patients claim the specimen"
     if biopsy.patient_id is None:

@@ -6,11 +6,11 @@ from datetime import UTC, date, datetime, time
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, Row, Select, func, select, tuple_
+from sqlalchemy import Column, Connection, func, select, tuple_
 
 from colpo.store.audit import tallies
 from colpo.store.audit.filters import Filters
-from colpo.store.audit.tables import audit_biopsies, audit_cases, audit_profiles
+from colpo.store.audit.tables import AnyRow, AnySelect, audit_biopsies, audit_cases, audit_profiles
 from colpo.store.batches import among, dialect_of, packed, unpacked
 
 _MOST_AT_ONCE = 20_000
@@ -72,7 +72,8 @@ class CaseIds:
             .where(among(dialect_of(self._connection), audit_cases.c.specimen_id))
             .group_by(audit_cases.c.month)
         )
-        return Counter(dict(self._connection.execute(query, packed(self._without)).all()))
+        rows = self._connection.execute(query, packed(self._without))
+        return Counter({row[0]: row[1] for row in rows})
 
     def _fetch(
         self, segment: Segment, first: date, last: date, offset: int, limit: int
@@ -90,7 +91,7 @@ class CaseIds:
         return self._connection.scalars(query.offset(offset).limit(limit)).all()
 
 
-def case_details(connection: Connection, specimen_ids: Sequence[str]) -> list[Row[Any]]:
+def case_details(connection: Connection, specimen_ids: Sequence[str]) -> list[AnyRow]:
     """The cases with their profiles and the times of their biopsies, in the order given."""
     cases = audit_cases.c
     query = (
@@ -109,7 +110,7 @@ def case_details(connection: Connection, specimen_ids: Sequence[str]) -> list[Ro
 
 def unmatched_biopsies(
     connection: Connection, filters: Filters, without: Collection[str], offset: int, limit: int
-) -> Iterable[Row[Any]]:
+) -> Iterable[AnyRow]:
     query = (
         select(audit_biopsies)
         .where(*_unmatched(connection, filters, without))
@@ -145,7 +146,7 @@ def _biopsy_time(biopsy_id: Any) -> Any:
     return select(biopsies.collected_at).where(biopsies.specimen_id == biopsy_id).scalar_subquery()
 
 
-def _in_period(filters: Filters, *columns: Any) -> Select[Any]:
+def _in_period(filters: Filters, *columns: Any) -> AnySelect:
     return select(*columns).where(
         audit_cases.c.collected_at.between(*_instants(filters)),
         *tallies.source_conditions(audit_cases.c.sources_id, filters),

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from datetime import date
-from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func, select
 
-from colpo.store.audit.tables import audit_sources, audit_turnarounds
+from colpo.store.audit.tables import AnyRow, audit_sources, audit_turnarounds
 from colpo.store.jobs import Job
 from colpo.store.tables import intake, jobs
 
@@ -26,6 +25,6 @@ def names_in_use(connection: Connection) -> dict[str, list[str]]:
     }
 
 
-def intake_counts(connection: Connection, first: date, last: date) -> Sequence[Row[Any]]:
+def intake_counts(connection: Connection, first: date, last: date) -> Sequence[AnyRow]:
     query = select(intake).where(intake.c.day.between(first, last))
     return connection.execute(query.order_by(*intake.primary_key)).all()

@@ -4,13 +4,18 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, Table
+from sqlalchemy import Connection, Executable, Table
 
 from colpo.domain.events import fingerprint
 from colpo.domain.linking import Link
 from colpo.domain.vocabulary import GRADE_OF, Pap
 from colpo.store.audit.record import BETWEEN_FIELDS, BETWEEN_SOURCES, Triaged
-from colpo.store.audit.tables import audit_profiles, audit_sources, audit_turnarounds
+from colpo.store.audit.tables import (
+    AnyRow,
+    audit_profiles,
+    audit_sources,
+    audit_turnarounds,
+)
 from colpo.store.batches import dialect_of, insert_batch, packed
 
 NO_PAP, CONFLICT = "none", "conflict"
@@ -21,7 +26,7 @@ LONGEST_TURNAROUND_DAYS = 365
 class Profiles:
     """Works out the ids for one batch of cases, and stores the rows that they stand for."""
 
-    def __init__(self, verdicts: Mapping[int, Row[Any]]) -> None:
+    def __init__(self, verdicts: Mapping[int, AnyRow]) -> None:
         self._verdicts = verdicts
         self._rows: dict[Table, dict[int, list[tuple[Any, ...]]]] = {
             table: {} for table in (audit_sources, audit_profiles, audit_turnarounds)
@@ -77,7 +82,7 @@ class Profiles:
         return row_id
 
 
-def _triage(verdict: Row[Any]) -> tuple[str, ...]:
+def _triage(verdict: AnyRow) -> tuple[str, ...]:
     _, model_id, basis, action, _, _, pap, *_ = verdict
     return model_id, basis, (pap or NO_PAP).partition(":")[0], action
 

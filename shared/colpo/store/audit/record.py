@@ -6,12 +6,13 @@ from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, func, literal_column, select
+from sqlalchemy import ColumnElement, Connection, func, literal_column, select
 
 from colpo.domain.cases import assemble
 from colpo.domain.events import ResultEvent
 from colpo.domain.linking import Revision, Screen
 from colpo.domain.vocabulary import Assay
+from colpo.store.audit.tables import AnyRow, AnySelect
 from colpo.store.batches import among, dialect_of, packed
 from colpo.store.results import events_of
 from colpo.store.tables import predictions, results, verdicts
@@ -71,7 +72,7 @@ class Record(NamedTuple):
                 events |= events_of(self.connection, [specimen_id], issued[specimen_id, revision])
         return events
 
-    def verdicts(self, verdict_ids: Collection[int]) -> dict[int, Row[Any]]:
+    def verdicts(self, verdict_ids: Collection[int]) -> dict[int, AnyRow]:
         columns = [column for column in verdicts.c if column.key != "json"]
         query = select(*columns).where(among(dialect_of(self.connection), verdicts.c.id))
         return {row[0]: row for row in self.connection.execute(query, packed(verdict_ids))}
@@ -91,19 +92,19 @@ def in_parts(keys: Iterable[Any], size: int = 2000) -> Iterator[list[Any]]:
 
 
 @cache
-def _revisions(dialect: str) -> Select[Any]:
+def _revisions(dialect: str) -> AnySelect:
     columns = ("specimen_id", "revision", *Revision._fields[1:])
     return select(*predictions.c[columns]).where(among(dialect, predictions.c.specimen_id))
 
 
 @cache
-def _issue_times(dialect: str) -> Select[Any]:
+def _issue_times(dialect: str) -> AnySelect:
     columns = predictions.c["specimen_id", "revision", "issued_at"]
     return select(*columns).where(among(dialect, predictions.c.specimen_id))
 
 
 @cache
-def _screenings(dialect: str) -> Select[Any]:
+def _screenings(dialect: str) -> AnySelect:
     """One row a case, so that Python assembles only the few whose collection times differ."""
     source: ColumnElement[str] = results.c.assay
     for column in results.c["site", "instrument", "lot"]:
@@ -122,7 +123,7 @@ def _screenings(dialect: str) -> Select[Any]:
 
 
 @cache
-def _biopsied(dialect: str) -> Select[Any]:
+def _biopsied(dialect: str) -> AnySelect:
     # Disguised, so that the planner goes by the specimens and not through all histology.
     is_histology = results.c.assay.concat("") == Assay.HISTOLOGY.value
     return select(results.c.specimen_id).where(among(dialect, results.c.specimen_id), is_histology)

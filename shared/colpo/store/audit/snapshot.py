@@ -5,13 +5,14 @@ They are derived afresh from the record, into a private temporary database that 
 
 import sqlite3
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary, finalize
 
-from sqlalchemy import Connection, NullPool, Select, create_engine, func, or_, select
+from sqlalchemy import Connection, NullPool, create_engine, func, or_, select
 
 from colpo.store.audit.record import IS_HISTOLOGY, Record, in_parts
 from colpo.store.audit.relinking import relink
+from colpo.store.audit.tables import AnySelect
 from colpo.store.columns import metadata
 from colpo.store.tables import results
 
@@ -54,7 +55,7 @@ def _empty_tables() -> Connection:
     return audit
 
 
-def _specimens(extent: Extent) -> Select[Any]:
+def _specimens(extent: Extent) -> AnySelect:
     """All histology, and every screen that could lie in the period or match a biopsy in it."""
     start = datetime.combine(extent.first_day - timedelta(extent.window_days), time.min, UTC)
     end = datetime.combine(extent.last_day, time.max, UTC)

@@ -15,12 +15,17 @@ from sqlalchemy import (
     Double,
     Index,
     Integer,
+    Row,
+    Select,
     Table,
     Text,
     text,
 )
 
 from colpo.store.columns import Id, Instant, metadata
+
+AnyRow = Row[*tuple[Any, ...]]
+AnySelect = Select[*tuple[Any, ...]]
 
 WHOLE_LAB = 0  # In place of a set of sources.
 

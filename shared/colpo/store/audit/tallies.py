@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
-    Row,
-    Select,
     Table,
     cast,
     func,
@@ -20,7 +18,7 @@ from sqlalchemy import (
 
 from colpo.store.audit import tables
 from colpo.store.audit.filters import Filters
-from colpo.store.audit.tables import WHOLE_LAB, audit_sources
+from colpo.store.audit.tables import WHOLE_LAB, AnyRow, AnySelect, audit_sources
 
 Span = Literal["day", "month"]
 Condition = ColumnElement[bool]
@@ -43,7 +41,7 @@ def tally(
     *where: Condition,
     per: Span | None = None,
     of: Tallied = OUTCOMES,
-) -> Sequence[Row[Any]]:
+) -> Sequence[AnyRow]:
     """Rows of `start` (if `per`), the profile's columns `by`, and `cases`, in no set order."""
     columns = [of.profiles.c[name] for name in dict.fromkeys(by)]
     pieces = []
@@ -55,9 +53,9 @@ def tally(
         )
     if not pieces:
         return []
-    *keys, cases = union_all(*pieces).subquery().c
+    *grouped, cases = union_all(*pieces).subquery().c
     total = cast(func.sum(cases), BigInteger)
-    query = select(*keys, total.label("cases")).group_by(*keys).having(total > 0)
+    query = select(*grouped, total.label("cases")).group_by(*grouped).having(total > 0)
     return connection.execute(query).all()
 
 
@@ -74,7 +72,7 @@ def has_cases(connection: Connection, filters: Filters) -> bool:
     )
 
 
-def monthly_profiles(filters: Filters, first: date, last: date, *where: Condition) -> Select[Any]:
+def monthly_profiles(filters: Filters, first: date, last: date, *where: Condition) -> AnySelect:
     """The pairs of month and profile in which there are such cases."""
     query = _matching(OUTCOMES, filters, "month", first, last, *where)
     return query.add_columns(OUTCOMES.tallies.c.start, OUTCOMES.tallies.c.profile_id)
@@ -97,7 +95,7 @@ def source_conditions(sources_id: ColumnElement[int], filters: Filters) -> list[
 
 def _matching(
     of: Tallied, filters: Filters, span: Span, first: date, last: date, *where: Condition
-) -> Select[Any]:
+) -> AnySelect:
     profiles, tallies = of
     sources = source_conditions(tallies.c.sources_id, filters)
     return (
