@@ -88,7 +88,10 @@ class PostgresServer(_Server):
         self.port = free_port()
         self._child = None
         self._data = self.folder / "data"
-        self._password_file = self.folder / "password"
+        self.password_file = self.folder / "password"
+        if not self.password_file.exists():
+            self.password_file.touch(mode=0o600)
+            self.password_file.write_text(secrets.token_hex(16))
         unsafe = dict.fromkeys(["fsync", "synchronous_commit", "full_page_writes"], "off")
         self._settings = {
             "listen_addresses": LOOPBACK,
@@ -103,7 +106,7 @@ class PostgresServer(_Server):
         return self._child.process.pid
 
     def url(self, database="postgres"):
-        password = self._password_file.read_text()
+        password = self.password_file.read_text().strip()
         return f"postgresql://colpo:{password}@{LOOPBACK}:{self.port}/{database}"
 
     def create_database(self, name=None, template="template0"):
@@ -144,10 +147,8 @@ class PostgresServer(_Server):
         eventually(lambda: all(map(has_ended, back_ends)))
 
     def _initialise(self):
-        self._password_file.touch(mode=0o600)
-        self._password_file.write_text(secrets.token_hex(16))
         if _IS_ROOT:
-            for path in (self.folder, self._password_file):
+            for path in (self.folder, *self.folder.iterdir()):
                 shutil.chown(path, "nobody")
         options = "--username=colpo --auth=scram-sha-256 --encoding=UTF8 --no-locale --no-sync"
         command = [postgres_program("initdb"), *options.split(), "--pwfile=password", "data"]

@@ -31,7 +31,7 @@ def run(
         password = redis.get_connection_kwargs().get("password")
     # Other users can read a process's arguments, but not its environment.
     secret = {"REDISCLI_AUTH": password} if password else {}
-    program = client_program()
+    program = str(client_program())
     os.execve(program, [program, "-e", *_options(address), *(arguments or [])], os.environ | secret)
 
 

@@ -56,10 +56,11 @@ def _backlog(redis: Redis, stream: str, group: dict[str, Any]) -> GroupBacklog:
     # After a deletion the server cannot tell the lag; then it is counted, as far as a sample goes.
     lag, after = group["lag"], b"(" + group["last-delivered-id"]
     unread = cast(list[Entry], redis.xrange(stream, after, count=1 if lag else _SAMPLE))
-    pending = cast(dict[str, Any], redis.xpending(stream, group["name"]))
+    pending = redis.xpending(stream, group["name"])
     oldest = pending["min"] or (unread[0][0] if unread else None)
     waiting = pending["pending"] + ((lag or len(unread)) if unread else 0)
-    return GroupBacklog(group["name"].decode(errors="replace"), waiting, oldest and _added(oldest))
+    name = group["name"].decode(errors="replace")
+    return GroupBacklog(name, waiting, _added(oldest) if oldest else None)
 
 
 def _added(entry_id: bytes) -> datetime:

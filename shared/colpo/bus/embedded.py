@@ -72,6 +72,7 @@ class EmbeddedRedis:
         # The server inherits the lock, so one that a killed parent left is gone before we go on.
         with lock_folder(self.folder, patience_seconds=GRACE_SECONDS + 2) as lock:
             self._choose_url()
+            self._log.touch(mode=0o600)
             with self._log.open("wb") as log:
                 self.child = Child(
                     [server_program(), "-"],  # Any user can read arguments; none can read stdin.

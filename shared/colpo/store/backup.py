@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Table, func, insert, select
+from sqlalchemy import URL, Connection, Table, func, insert, select
 
 from colpo.domain.errors import ColpoError
 from colpo.store.catalogue import metadata
@@ -88,7 +88,7 @@ def _copy_to_postgresql(source: sqlite3.Connection, target: Connection, table: T
 
 
 def _open(file: Path) -> Database:
-    return Database(f"sqlite:///{file}")
+    return Database(URL.create("sqlite", database=str(file)).render_as_string())
 
 
 def _driver(connection: Connection) -> Any:

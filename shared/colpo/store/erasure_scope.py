@@ -48,7 +48,7 @@ class Scope(NamedTuple):
 def find_scope(connection: Connection, patient_id: str, spared: Collection[int] = ()) -> Scope:
     """`spared` is held input that only happens to contain one of her ids."""
     named = select(results.c.specimen_id).where(results.c.patient_id == patient_id)
-    hers, relabelled = set(), set()
+    hers, relabelled = set[str](), set[str]()
     for specimen_id, events in events_of(connection, set(connection.scalars(named))).items():
         owners = _owners(events)
         if patient_id in owners and len(owners) > 1:

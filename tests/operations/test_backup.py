@@ -1,0 +1,80 @@
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+from sqlalchemy import delete, select
+from sqlalchemy.exc import DBAPIError
+
+from colpo.domain.events import Held
+from colpo.store.database import Database
+from colpo.store.intake import record
+from colpo.store.schema import check_schema, migrate
+from colpo.store.tables import held, results
+from tests.operations.records import contents, fill
+from tests.support.pipeline import FULL_PANEL, screen
+
+sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+@pytest.fixture
+def backup(colpo, database, tmp_path):
+    fill(database)
+    file = tmp_path / "backups? 100%" / "a backup.sqlite"
+    file.parent.mkdir()
+    done = colpo.call("backup", file)
+    assert done.returncode == 0, done.stderr
+    return file
+
+
+def test_a_backup_of_either_database_restores_into_either(colpo, database, backup, unmigrated):
+    url, restored = unmigrated()
+    saved = backup.read_bytes()
+
+    done = colpo.call("restore", backup, env={"COLPO_DATABASE_URL": url})
+
+    assert done.returncode == 0, done.stderr
+    assert contents(restored) == contents(database)
+    assert backup.read_bytes() == saved
+    assert list(backup.parent.iterdir()) == [backup]
+    assert stat.S_IMODE(backup.stat().st_mode) == 0o600
+    with restored.write() as connection:
+        record(connection, [*screen("NEW"), Held(b"later", "not JSON")], FULL_PANEL)
+        assert connection.scalars(select(held.c.id).order_by(held.c.id)).all() == [1, 2]
+    with pytest.raises(DBAPIError, match="append-only"), restored.write() as connection:
+        connection.execute(delete(results))
+
+
+def test_nothing_is_overwritten(colpo, database, backup):
+    before = contents(database)
+    assert "not empty" in colpo.call("restore", backup).stderr
+    assert "exists" in colpo.call("backup", backup).stderr
+    assert contents(database) == before
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) // 2], lambda _: b"", lambda _: b"a,b\n" * 99]
+)
+def test_a_damaged_backup_is_refused(bare_colpo, backup, damage, data_dir):
+    backup.write_bytes(damage(backup.read_bytes()))
+    done = bare_colpo.call("restore", backup)
+    assert done.returncode == 1
+    assert "not a whole Colpo backup" in done.stderr
+    assert list(data_dir.iterdir()) == []
+
+
+def test_an_older_release_s_backup_is_migrated_and_a_newer_one_s_refused(
+    bare_colpo, tmp_path, data_dir
+):
+    older, newer = tmp_path / "older", tmp_path / "newer"
+    for file in (older, newer):
+        with closing(Database(f"sqlite:///{file}")) as database:
+            migrate(database, "0001")
+    with closing(sqlite3.connect(newer)) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+
+    assert "newer release" in bare_colpo.call("restore", newer).stderr
+    assert bare_colpo.call("restore", older).returncode == 0
+    with closing(Database(f"sqlite:///{data_dir}/colpo.sqlite")) as database:
+        check_schema(database)

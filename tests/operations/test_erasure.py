@@ -1,0 +1,191 @@
+from contextlib import closing
+
+import orjson
+import pytest
+from sqlalchemy import delete, insert, select
+from sqlalchemy.exc import DBAPIError
+
+from colpo.bus.sending import send
+from colpo.bus.streams import ALERTS, INGEST_GROUP, RESULTS, TRIAGE, connect
+from colpo.domain.cases import assemble
+from colpo.domain.events import Held
+from colpo.runtime.publishing import publish_outbox
+from colpo.store.accounts import Role, add_account
+from colpo.store.catalogue import metadata
+from colpo.store.database import Database
+from colpo.store.erasure import unguarded
+from colpo.store.erasure_tables import erasures
+from colpo.store.held import resolve
+from colpo.store.intake import record
+from colpo.store.results import events_of
+from colpo.store.schema import migrate
+from colpo.store.tables import held, predictions, results
+from colpo.store.web_tables import access_log, reviews
+from tests.operations.records import contents
+from tests.support.pipeline import FULL_PANEL, START, event, feed, screen
+from tests.support.servers import RedisServer
+
+WARRANT = ("--authorised-by", "quality", "--reason", "request 2026/14", "--by", "operator")
+HERS = [
+    *screen("HER-S1", patient_id="HER-7", pap="HSIL"),
+    event("p16", "negative", "HER-S1", hour=1, patient_id=None),
+    event("histology", "CIN3", "HER-B1", hour=500, patient_id="HER-7"),
+    event("pap", "HSIL", "HER-S2", hour=9000, patient_id="HER-7"),
+    Held(b'{"specimen_id": "HER-S2", "result": "?"}', "unknown", "HER-S2"),
+]
+OTHERS = [
+    *screen("S9", patient_id="P9", pap="HSIL"),
+    event("histology", "CIN2", "B9", hour=500, patient_id="P9"),
+]
+
+
+@pytest.fixture(autouse=True)
+def quality_account(request):
+    if "database" in request.fixturenames:
+        _add_accounts(request.getfixturevalue("database"))
+
+
+def test_she_is_left_in_no_table_and_no_stream(colpo, database, redis):
+    feed(database, OTHERS)
+    summary = colpo.call("audit", "summary", "--json").stdout
+    _ingest(database, redis, HERS)
+    publish_outbox(database, redis)
+    feed(database, screen("HER-S3", patient_id="HER-7"))  # Its event stays in the outbox,
+    with database.write() as connection:
+        record(connection, screen("HER-S4", patient_id="HER-7"), FULL_PANEL)  # and this one queued.
+        _leave_notes(connection)
+    assert colpo.call("audit", "summary", "--json").stdout != summary
+
+    done = colpo.call("erase", "patient", "HER-7", *WARRANT, "--yes")
+
+    assert done.returncode == 0, done.stderr
+    assert "HER-" not in _everything(database, redis)
+    assert "S9" in str(redis.xrange(TRIAGE))
+    assert _counts(colpo.call("audit", "summary", "--json").stdout) == _counts(summary)
+    [erasure] = orjson.loads(colpo.call("erase", "list", "--json").stdout)
+    assert erasure.items() >= {"authorised_by": "quality", "specimens": 5}.items()
+    for table in (results, predictions, erasures):
+        with pytest.raises(DBAPIError, match="append-only"), database.write() as connection:
+            connection.execute(delete(table))
+
+
+def test_she_is_left_in_no_file_of_the_embedded_servers(bare_colpo, data_dir):
+    database = Database(f"sqlite:///{data_dir}/colpo.sqlite")
+    with RedisServer(data_dir / "redis", durable=True) as server, closing(database):
+        migrate(database)
+        _add_accounts(database)
+        _ingest(database, connect(server.url), HERS + OTHERS)
+        publish_outbox(database, connect(server.url))
+        assert len(_files_with(b"HER-", data_dir)) >= 2
+
+        env = {"COLPO_REDIS_URL": server.url}
+        assert not bare_colpo.run("erase", "patient", "HER-7", *WARRANT, "--yes", env=env).stderr
+
+        assert _files_with(b"HER-", data_dir) == []
+        server.restart()
+        assert "S9" in str(connect(server.url).xrange(TRIAGE))
+
+
+def test_a_specimen_that_is_now_another_woman_s_keeps_its_results(colpo, database, redis):
+    feed(database, screen("S9", patient_id="HER-7", pap="HSIL"))
+    mended = screen("S9", patient_id="P9", pap="HSIL", status="corrected", hour=2)
+    feed(database, mended[:1])
+    assert "also claims" in colpo.call("erase", "patient", "HER-7", *WARRANT, "--yes").stderr
+    feed(database, mended)
+    publish_outbox(database, redis)
+    before = _case(database, "S9")
+
+    assert colpo.call("erase", "patient", "HER-7", *WARRANT, "--yes").returncode == 0
+
+    assert "HER-" not in _everything(database, redis)
+    assert _case(database, "S9") == before
+    assert before.patient_id == "P9"
+
+
+def test_held_input_that_may_be_another_s_is_never_erased_unasked(colpo, database):
+    payloads = ["PID|HER-7|".encode("utf-16"), b"lot HER-7 of S9", b"PID|HER-77|"]
+    for payload in payloads:
+        feed(database, [*HERS[:5], Held(payload, "unreadable")])
+    erase = ("erase", "patient", "HER-7", *WARRANT, "--yes")
+    assert "held input 1 mentions her" in colpo.call(*erase).stderr
+    with database.write() as connection:
+        resolve(connection, 1, "dismissed", "operator")
+    assert "held input 2 mentions her" in colpo.call(*erase).stderr
+
+    assert colpo.call(*erase, "--keep-held", 2).returncode == 0
+
+    with database.read() as connection:
+        assert set(connection.scalars(select(held.c.payload))) == set(payloads[1:])
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["HER-7"], "add --yes"),
+        (["HER-8", "--yes"], "no result names that patient"),
+        (["HER-7", "--yes", "--authorised-by", "nobody"], "active qa account"),
+        (["HER-7", "--yes", "--authorised-by", "reader"], "active qa account"),
+        (["HER-7", "--yes", "--reason", "HER-7 asked"], "does not name her"),
+        (["HER-7", "--yes", "--reason", " "], "give a reason"),
+    ],
+)
+def test_a_refusal_changes_nothing(colpo, database, arguments, cause):
+    feed(database, HERS)
+    before = contents(database)
+    done = colpo.call("erase", "patient", *WARRANT, *arguments)
+    assert (done.returncode, cause in done.stderr) == (1, True)
+    assert contents(database) == before
+
+
+def test_the_guards_return_when_an_erasure_fails(database):
+    feed(database, HERS)
+    with pytest.raises(ZeroDivisionError), unguarded(database) as connection:
+        connection.execute(delete(results))
+        raise ZeroDivisionError
+    with pytest.raises(DBAPIError, match="append-only"), database.write() as connection:
+        connection.execute(delete(results))
+
+
+def test_no_table_keeps_an_id_under_a_name_that_erasure_does_not_know():
+    for table in metadata.tables.values():
+        named = {c.key for c in table.c if any(x in c.key for x in ("patient_id", "specimen_id"))}
+        assert named <= {"patient_id", "specimen_id"}
+
+
+def _add_accounts(database):
+    with database.write() as connection:
+        add_account(connection, "quality", Role.QA)
+        add_account(connection, "reader", Role.VIEWER)
+
+
+def _ingest(database, redis, items):
+    """As the workers would, but with the entries left on the stream."""
+    send(redis, items)
+    redis.xgroup_create(RESULTS, INGEST_GROUP, id="$")
+    feed(database, items)
+
+
+def _leave_notes(connection):
+    review = {"topic": "missed", "reviewed_by": "quality", "reviewed_at": START}
+    connection.execute(insert(reviews), review | {"specimen_id": "HER-B1", "note": "HER-7 called"})
+    seen = {"id": "1", "at": START, "account": "quality", "action": "view", "subject": "search"}
+    connection.execute(insert(access_log), seen | {"patient_id": "HER-7"})
+
+
+def _everything(database, redis):
+    return str([contents(database), *map(redis.xrange, (RESULTS, TRIAGE, ALERTS))])
+
+
+def _files_with(text, folder):
+    return [path for path in folder.rglob("*") if path.is_file() and text in path.read_bytes()]
+
+
+def _counts(summary):
+    report = orjson.loads(summary)
+    return report["cases"], report["verified"], report["recommendation"]["tp"]
+
+
+def _case(database, specimen_id):
+    with database.read() as connection:
+        return assemble(events_of(connection, [specimen_id])[specimen_id])

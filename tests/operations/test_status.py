@@ -1,0 +1,102 @@
+import re
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import orjson
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from colpo.bus.backlog import ingest_backlog
+from colpo.bus.heartbeats import Heartbeat
+from colpo.bus.streams import INGEST_GROUP, RESULTS
+from colpo.domain.events import Held
+from colpo.host.ports import free_port
+from colpo.runtime.metrics import gauges, serving_metrics
+from colpo.runtime.publishing import publish_outbox
+from colpo.runtime.status import SERVICES, Status
+from colpo.settings import Settings
+from colpo.store.intake import record
+from tests.support.pipeline import FULL_PANEL, feed, screen
+
+RULES = Path(__file__).parents[2] / "examples" / "prometheus-rules.yml"
+
+
+@pytest.fixture
+def busy_lab(database, redis):
+    feed(database, [*screen("SECRET-1"), *screen("SECRET-2", p16=None), Held(b"?", "unreadable")])
+    publish_outbox(database, redis)
+    feed(database, screen("SECRET-3"))
+    with database.write() as connection:
+        record(connection, screen("SECRET-4"), FULL_PANEL)
+    redis.xadd(RESULTS, {"specimen_id": "SECRET-5"}, id=f"{int(time.time() - 600) * 1000}")
+    for service in SERVICES[1:]:
+        Heartbeat(redis, service).beat()
+
+
+def test_status_counts_what_waits_and_names_what_is_wrong(colpo, busy_lab, redis):
+    done = colpo.call("status", "--json")
+    status = orjson.loads(done.stdout)
+    assert done.returncode == 1
+    assert status["down"] == ["No ingest service is working."]
+    waiting = {name: queue["waiting"] for name, queue in status["queues"].items()}
+    assert waiting == {"ingest": 1, "score": 1, "outbox": 1, "audit": 0}
+    assert (status["held"], status["open_cases"]) == (1, 2)
+    assert 0 < status["triage_latency_seconds"]["0.5"] < 60
+
+    Heartbeat(redis, "ingest").beat()
+    done = colpo.call("status")
+    assert done.returncode == 0
+    assert "'ingest' has kept an item waiting for 10 minutes" in done.stdout
+    assert "set appendonly yes" in done.stdout
+
+
+def test_status_with_nothing_running_says_so(bare_colpo):
+    done = bare_colpo.call("status")
+    assert done.returncode == 1
+    assert "start `colpo up`" in done.stdout
+    assert "colpo migrate" in done.stdout
+
+
+def test_health_is_of_one_service_on_this_host(bare_colpo, redis, redis_url, monkeypatch):
+    Heartbeat(redis, "score").beat()
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr("socket.gethostname", lambda: "another-host")
+        Heartbeat(redis, "ingest").beat()
+    env = {"COLPO_REDIS_URL": redis_url}
+    assert bare_colpo.call("health", "score", env=env).returncode == 0
+    assert bare_colpo.call("health", "ingest", env=env).returncode == 1
+
+
+def test_the_backlog_is_what_is_unread_or_unacknowledged_also_after_a_deletion(redis):
+    ids = [redis.xadd(RESULTS, {"n": n}, id=f"{n}000") for n in range(1, 7)]
+    redis.xgroup_create(RESULTS, INGEST_GROUP, id="0")
+    redis.xreadgroup(INGEST_GROUP, "worker", {RESULTS: ">"}, count=3)
+    redis.xack(RESULTS, INGEST_GROUP, ids[0])
+    assert (ingest_backlog(redis).waiting, ingest_backlog(redis).oldest.timestamp()) == (5, 2)
+    redis.xdel(RESULTS, ids[4])
+    assert ingest_backlog(redis).waiting == 4
+
+
+def test_the_metrics_name_nobody_and_have_all_that_the_example_rules_use(
+    busy_lab, database, redis_url, monkeypatch
+):
+    monkeypatch.setenv("COLPO_METRICS_PORT", str(port := free_port()))
+    with serving_metrics(
+        SimpleNamespace(settings=Settings(redis_url=redis_url), database=database)
+    ):
+        page = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+    families = {family.name: family.samples for family in text_string_to_metric_families(page)}
+    rules = yaml.safe_load(RULES.read_text())["groups"][0]["rules"]
+    used = {name for rule in rules for name in re.findall(r"colpo_\w+", rule["expr"])}
+    assert used and all(families[name] for name in used)
+    assert 'colpo_service_instances{service="ingest"} 0.0' in page
+    assert "colpo_held_inputs 1.0" in page
+    assert "SECRET" not in page
+
+
+def test_a_server_that_is_down_gives_no_zeros_but_its_own():
+    samples = [sample for family in gauges(Status()) for sample in family.samples]
+    assert {(sample.name, sample.value) for sample in samples} == {("colpo_server_up", 0)}
