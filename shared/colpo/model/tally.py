@@ -34,6 +34,8 @@ class Tally(NamedTuple):
 
     def error(self, scores: Floats) -> float:
         """The share of the weight that is misclassified, given each pattern's class scores."""
+        if not len(scores):
+            return 0.0
         right = self.weights[np.arange(len(scores)), scores.argmax(axis=1)].sum()
         # Rounded, so that equal errors tie whatever the order in which they were summed.
         return round(float(1 - right / self.weights.sum()), 12)

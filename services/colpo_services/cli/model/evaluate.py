@@ -1,0 +1,91 @@
+"""`colpo model evaluate`."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from colpo.domain.errors import ColpoError
+from colpo.settings import Settings
+from colpo_services.cli.console import JsonOption, out, print_json, print_table
+from colpo_services.cli.model.network_options import (
+    HiddenOption,
+    SeedOption,
+    SigmaOption,
+    read_settings,
+)
+from colpo_services.cli.model.running import (
+    FEW_CASES,
+    JobsOption,
+    check_report_path,
+    showing_progress,
+    write_report,
+)
+from colpo_services.cli.model.sources import REFERENCE, SourceArgument, load_cases
+
+if TYPE_CHECKING:
+    from colpo.study.evaluation import Evaluation
+    from colpo.study.wording import Table
+
+
+def run(
+    source: SourceArgument = REFERENCE,
+    sigma: SigmaOption = None,
+    hidden: HiddenOption = None,
+    search: Annotated[
+        bool, typer.Option("--search", help="Choose σ and the topology within each fold.")
+    ] = False,
+    folds: Annotated[int, typer.Option(min=2, max=20)] = 5,
+    repeats: Annotated[int, typer.Option(min=1, max=100)] = 3,
+    seed: SeedOption = 0,
+    report: Annotated[
+        Path | None, typer.Option(help="Also write an HTML file, with the calibration plot.")
+    ] = None,
+    jobs: JobsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Cross-validate the whole model on some cases, beside cytology alone and the co-test rule."""
+    if search and (sigma is not None or hidden is not None):
+        raise ColpoError("--search chooses the settings itself: leave out --sigma and --hidden")
+    if report:
+        check_report_path(report)
+    settings = read_settings(sigma, hidden, seed)
+    threshold, cases = Settings.load().risk_threshold, load_cases(source)
+    from colpo.model.training import require_enough, train  # Slow to import.
+    from colpo.study import wording
+    from colpo.study.evaluation import evaluate
+    from colpo.study.search import train_with_search
+    from colpo.study.splitting import Folds
+
+    require_enough(cases)
+    trainer = partial(train_with_search, seed=seed) if search else partial(train, settings=settings)
+    with showing_progress(jobs or (1 if len(cases) < FEW_CASES else None)) as workers:
+        evaluation = evaluate(cases, trainer, Folds(folds, repeats, seed), threshold, workers)
+    fixed = None if search else settings
+    if report:
+        from colpo.study.report import evaluation_report
+
+        write_report(report, evaluation_report(evaluation, wording.describe_settings(fixed)))
+    if as_json:
+        print_json(evaluation.as_json() | {"settings": fixed and fixed._asdict()})
+        return
+    for paragraph in (*wording.cautions(evaluation), wording.describe_settings(fixed)):
+        out.print(paragraph, end="\n\n")
+    print_figures(evaluation)
+    show(wording.calibration_table(*wording.held_out(evaluation)))
+
+
+def print_figures(evaluation: "Evaluation") -> None:
+    from colpo.study import wording
+
+    label, figures = wording.held_out(evaluation)
+    out.print(wording.describe(evaluation), end="\n\n")
+    show(wording.rules_table(label, figures))
+    out.print(wording.against_co_test(figures), end="\n\n")
+    show(wording.scores_table(label, figures))
+
+
+def show(table: "Table") -> None:
+    print_table(table.columns, table.rows, table.title)
+    out.print()

@@ -1,0 +1,178 @@
+"""A way of training a model, judged on cases that it never saw, beside the rules that it rivals."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from colpo.domain.cases import Evidence
+from colpo.domain.findings import Results
+from colpo.domain.predictions import Prediction
+from colpo.domain.rules import DEFAULT_RISK_THRESHOLD, Action, Policy, decide
+from colpo.domain.vocabulary import CIN2_PLUS
+from colpo.model.cases import LabelledCases
+from colpo.model.networks import Floats
+from colpo.model.predictor import Model
+from colpo.model.tally import Integers
+from colpo.quality.intervals import Estimate
+from colpo.study import measures
+from colpo.study.crossvalidation import Calls, cross_validate
+from colpo.study.measures import RiskBand, RuleFigures
+from colpo.study.splitting import Folds, pap_grades
+from colpo.study.workers import ALONE, Workers
+
+Trainer = Callable[[LabelledCases], Model]
+
+RULES = {
+    "action_if_validated": "Colpo's action, as if validated",
+    "action": "Colpo's action, not validated",
+    "hybrid": "The hybrid's class alone",
+    "co_test": "Co-test rule",
+    "asc_us_plus": "Cytology alone, ASC-US or worse",
+    "lsil_plus": "Cytology alone, LSIL or worse",
+    "hsil_plus": "Cytology alone, HSIL or worse",
+}
+SCORES = {
+    "risk": "Calibrated risk",
+    "hybrid_score": "The hybrid's raw score",
+    "co_test": "Co-test rule",
+    "cytology": "Cytology alone",
+}
+_CUT_OFFS = {"asc_us_plus": 2, "lsil_plus": 3, "hsil_plus": 4}
+_USUAL_PLAN = Folds()
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreFigures:
+    auc: Estimate
+    brier: Estimate
+    calibration: list[RiskBand]
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    rules: dict[str, RuleFigures]
+    scores: dict[str, ScoreFigures]
+    # The action as if validated, less the co-test rule, on the same women.
+    sensitivity_gain: Estimate
+    specificity_gain: Estimate
+    # The share of the co-test rule's needless colposcopies that the action does without.
+    needless_colposcopies_spared: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Evaluation:
+    source: str
+    reconstructed: bool
+    cases: int
+    cin2_plus: int
+    # Cases with ASC-H, AGC or AIS. They are always referred, and no model speaks of them.
+    left_out: int
+    weighted: bool
+    folds: int
+    repeats: int
+    seed: int
+    risk_threshold: float
+    cross_validated: Figures
+    on_training_cases: Figures
+    # Why the figures above cannot be estimated, if so; and then those for the kinds of case that
+    # were examined, cross-validated. These overstate sensitivity and understate specificity.
+    caution: str | None
+    examined_only: Figures | None
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def evaluate(
+    cases: LabelledCases,
+    trainer: Trainer,
+    plan: Folds = _USUAL_PLAN,
+    risk_threshold: float = DEFAULT_RISK_THRESHOLD,
+    workers: Workers = ALONE,
+) -> Evaluation:
+    scorable = cases.scorable()
+    fit_and_call = partial(_fit_and_call, trainer, risk_threshold)
+    held_out = cross_validate(scorable, fit_and_call, plan, workers)
+    [seen] = workers.each("Training on all cases", partial(fit_and_call, scorable), [scorable])
+    return Evaluation(
+        cases.source,
+        cases.reconstructed,
+        len(scorable),
+        int(scorable.cin2_plus.sum()),
+        len(cases) - len(scorable),
+        bool((scorable.weights != 1).any()),
+        *plan,
+        risk_threshold,
+        _figures(scorable, held_out),
+        _figures(scorable, {name: column[None] for name, column in seen.items()}),
+        cases.caution,
+        _figures(replace(scorable, caution=None), held_out) if cases.caution else None,
+    )
+
+
+def co_test_refers(results: Results) -> bool:
+    """HSIL or worse, HPV 16 or 18, or high-risk HPV with an abnormal Pap: no other assay counts."""
+    return _refers(Results(results.pap, results.hpv_dna), None, Policy())
+
+
+def _fit_and_call(
+    trainer: Trainer, threshold: float, training: LabelledCases, cases: LabelledCases
+) -> Calls:
+    model = trainer(training)
+    rows = [_call(results, model.predict(results), threshold) for results in cases.distinct]
+    calls = {name: np.array([row[name] for row in rows])[cases.kinds] for name in rows[0]}
+    for name, levels_of in (("cytology", pap_grades), ("co_test", _co_test)):
+        calls[name] = levels = levels_of(cases)
+        calls[f"{name}_risk"] = _rates(training, levels_of(training))[levels]
+    return calls
+
+
+def _call(results: Results, prediction: Prediction | None, threshold: float) -> Mapping[str, float]:
+    assert prediction is not None, "only scorable cases are called"
+    return {
+        "risk": prediction.cin2_plus_risk,
+        "hybrid_score": sum(prediction.class_scores[grade] for grade in CIN2_PLUS),
+        "hybrid": prediction.predicted_histology in CIN2_PLUS,
+        "action": _refers(results, prediction, Policy(threshold)),
+        "action_if_validated": _refers(results, prediction, Policy(threshold, validated=True)),
+    }
+
+
+def _refers(results: Results, prediction: Prediction | None, policy: Policy) -> bool:
+    return decide(Evidence(results), prediction, policy).action is Action.COLPOSCOPY
+
+
+def _co_test(cases: LabelledCases) -> Integers:
+    return np.array([co_test_refers(each) for each in cases.distinct], dtype=np.intp)[cases.kinds]
+
+
+def _rates(training: LabelledCases, levels: Integers) -> Floats:
+    """The risk that a rule implies: the CIN2+ rate at each level, with one average case added."""
+    overall = np.average(training.cin2_plus, weights=training.weights)
+    found = np.bincount(levels, training.weights * training.cin2_plus, minlength=6)
+    return np.asarray((found + overall) / (np.bincount(levels, training.weights, minlength=6) + 1))
+
+
+def _figures(cases: LabelledCases, calls: Calls) -> Figures:
+    calls = {**calls, **{name: calls["cytology"] >= grade for name, grade in _CUT_OFFS.items()}}
+    rules = {name: measures.rule_figures(cases, calls[name]) for name in RULES}
+    ours, theirs = calls["action_if_validated"], calls["co_test"]
+    needless = 0 if cases.caution else rules["co_test"].needless_colposcopies
+    return Figures(
+        rules,
+        {name: _score(cases, calls[name], calls.get(f"{name}_risk")) for name in SCORES},
+        measures.difference(cases, ours, theirs, among=cases.cin2_plus),
+        measures.difference(cases, theirs, ours, among=~cases.cin2_plus),
+        1 - rules["action_if_validated"].needless_colposcopies / needless if needless else None,
+    )
+
+
+def _score(cases: LabelledCases, ranks: Floats, implied_risks: Floats | None) -> ScoreFigures:
+    """A rule is ranked by its levels: their rates differ by fold, which would break its ties."""
+    risks = ranks if implied_risks is None else implied_risks
+    return ScoreFigures(
+        measures.auc(cases, ranks), measures.brier(cases, risks), measures.calibration(cases, risks)
+    )

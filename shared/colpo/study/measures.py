@@ -1,0 +1,139 @@
+"""How well calls on held-out cases match the histology, with intervals.
+
+Calls have a row for each repeat of a cross-validation and a column for each case. Figures are
+means over the repeats, and intervals count each case once: repeats add no women. Where
+whole kinds of case were never examined, no weight can stand for them, and nothing is estimated.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+
+from colpo.model.cases import LabelledCases
+from colpo.model.networks import Floats
+from colpo.quality.intervals import Estimate, Z, fay_feuer
+from colpo.quality.roc import Roc
+from colpo.quality.verification import Stratum, corrected_estimates, corrected_share
+from colpo.quality.weighted import Part
+from colpo.study.splitting import Mask
+
+_RISK_EDGES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
+
+
+@dataclass(frozen=True, slots=True)
+class RuleFigures:
+    """Of a rule that refers a woman or does not, against CIN2+."""
+
+    sensitivity: Estimate
+    specificity: Estimate
+    ppv: Estimate
+    npv: Estimate
+    colposcopies_per_cin2_plus: Estimate
+    # In women, weighted for verification.
+    cin2_plus_missed: float
+    needless_colposcopies: float
+
+
+@dataclass(frozen=True, slots=True)
+class RiskBand:
+    mean_risk: float
+    observed: Estimate
+    cases: float
+
+
+def rule_figures(cases: LabelledCases, referred: Mask) -> RuleFigures:
+    chance = referred.mean(axis=0)
+    estimates = corrected_estimates([each for each in _strata(cases, chance) if each.cases])
+    if cases.caution:
+        estimates = dict.fromkeys(estimates, Estimate.unknown(cases.caution))
+    return RuleFigures(
+        **estimates,
+        colposcopies_per_cin2_plus=_reciprocal(estimates["ppv"]),
+        cin2_plus_missed=float(cases.weights @ ((1 - chance) * cases.cin2_plus)),
+        needless_colposcopies=float(cases.weights @ (chance * ~cases.cin2_plus)),
+    )
+
+
+def auc(cases: LabelledCases, scores: Floats) -> Estimate:
+    if cases.caution:
+        return Estimate.unknown(cases.caution)
+    areas = [Roc(row, cases.cin2_plus, weights=cases.weights).auc() for row in scores]
+    if areas[0].width is None:
+        return areas[0]
+    figures = np.array([(area.estimate, area.lower, area.upper) for area in areas])
+    return Estimate(*figures.mean(axis=0).tolist())
+
+
+def brier(cases: LabelledCases, risks: Floats) -> Estimate:
+    """With gamma limits, as a few confident mistakes make up most of the score."""
+    if cases.caution:
+        return Estimate.unknown(cases.caution)
+    losses = ((risks - cases.cin2_plus) ** 2).mean(axis=0)
+    mean, variance = _mean_and_variance(cases, losses, cases.weights)
+    lower, upper = fay_feuer(mean, variance, cases.weights.max() / cases.weights.sum())
+    return Estimate(mean, lower, min(upper, 1.0))
+
+
+def calibration(cases: LabelledCases, risks: Floats) -> list[RiskBand]:
+    if cases.caution:
+        return []
+    bands = np.digitize(risks, _RISK_EDGES)
+    return [_risk_band(cases, risks, bands == band) for band in np.unique(bands)]
+
+
+def difference(
+    cases: LabelledCases, first: Mask, second: Mask, among: Mask | bool = True, z: float = Z
+) -> Estimate:
+    """How much oftener the first is true than the second, of the same cases."""
+    weights = cases.weights * among
+    if cases.caution or not weights.any():
+        return Estimate.unknown(cases.caution or "there are no such cases")
+    gains = first.mean(axis=0) - second.mean(axis=0)
+    mean, variance = _mean_and_variance(cases, gains, weights)
+    # Half a disagreement is added each way, so that seeing none does not read as certainty.
+    half = z * sqrt(variance + (weights.max() / weights.sum()) ** 2)
+    return Estimate(mean, max(mean - half, -1.0), min(mean + half, 1.0))
+
+
+def share_of(cases: LabelledCases, found: Floats, among: Floats) -> Estimate:
+    """The weighted share of some cases that have a finding. Both may be true of a case in part."""
+    weights, counts = _by_weight(cases, among, among * found)
+    parts = zip(weights.tolist(), *counts, strict=True)
+    return corrected_share([Part(weight * n, n, hits) for weight, n, hits in parts if n])
+
+
+def _risk_band(cases: LabelledCases, risks: Floats, inside: Mask) -> RiskBand:
+    among = inside.mean(axis=0)
+    mean_risk = np.average(risks, weights=inside * cases.weights)
+    observed = share_of(cases, cases.cin2_plus.astype(float), among)
+    return RiskBand(float(mean_risk), observed, float(among.sum()))
+
+
+def _strata(cases: LabelledCases, chance: Floats) -> Iterator[Stratum]:
+    """Cases of equal weight were equally likely to be verified, and so make a stratum."""
+    for positive, among in ((True, chance), (False, 1 - chance)):
+        weights, counts = _by_weight(cases, among * cases.cin2_plus, among * ~cases.cin2_plus)
+        for weight, diseased, healthy in zip(weights.tolist(), *counts, strict=True):
+            yield Stratum("", positive, positive, weight * (diseased + healthy), diseased, healthy)
+
+
+def _by_weight(cases: LabelledCases, *columns: Floats) -> tuple[Floats, list[list[float]]]:
+    weights, places = np.unique(cases.weights, return_inverse=True)
+    return weights, [np.bincount(places, column).tolist() for column in columns]
+
+
+def _mean_and_variance(
+    cases: LabelledCases, values: Floats, weights: Floats
+) -> tuple[float, float]:
+    """A weighted mean and its sampling variance, with each woman's cases as one draw."""
+    mean = float(np.average(values, weights=weights))
+    pulls = np.bincount(cases.patients, weights * (values - mean)) / weights.sum()
+    return mean, float(pulls @ pulls)
+
+
+def _reciprocal(share: Estimate) -> Estimate:
+    if not (share.estimate and share.lower and share.upper):
+        return Estimate.unknown(share.reason or "the rule finds no CIN2+")
+    return Estimate(1 / share.estimate, 1 / share.upper, 1 / share.lower)

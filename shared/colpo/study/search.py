@@ -1,0 +1,126 @@
+"""The paper's searches for the PNN's σ and the MLP's topology, and its rule for choosing."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from colpo.model.cases import GRADES, LabelledCases
+from colpo.model.levenberg import train_mlp
+from colpo.model.networks import Floats, blocks, squared_distances
+from colpo.model.predictor import Model
+from colpo.model.tally import Tally
+from colpo.model.training import TrainingSettings, train
+from colpo.study.splitting import for_tuning
+from colpo.study.workers import ALONE, Workers
+
+Setting = TypeVar("Setting")
+Topology = tuple[int, ...]
+
+# The paper's ranges are one longer than its counts of 800, 30 and 484. The counts are kept here.
+SIGMAS = tuple(thousandths / 1000 for thousandths in range(1, 801))
+TOPOLOGIES: tuple[Topology, ...] = (
+    *((neurons,) for neurons in range(10, 40)),
+    *product(range(5, 27), repeat=2),
+)
+FEW_TOPOLOGIES: tuple[Topology, ...] = ((10,), (20,), (5, 5), (11, 17))
+
+
+@dataclass(frozen=True)
+class Trial(Generic[Setting]):
+    setting: Setting
+    validation_error: float
+    training_error: float
+
+
+def choose(trials: Iterable[Trial[Setting]]) -> Trial[Setting]:
+    """The lowest validation error, then the lowest training error, then the first tried."""
+    return min(trials, key=lambda each: (each.validation_error, each.training_error))
+
+
+def try_sigmas(
+    training: Tally, validation: Tally, sigmas: Sequence[float] = SIGMAS
+) -> list[Trial[float]]:
+    """The widest kernel comes first, so that of equally good networks the smoothest is chosen."""
+    widths = np.sort(sigmas)[::-1]
+    errors = (_pnn_errors(training, cases, widths).tolist() for cases in (validation, training))
+    return [Trial(*row) for row in zip(widths.tolist(), *errors, strict=True)]
+
+
+def try_topologies(
+    training: Tally,
+    validation: Tally,
+    topologies: Sequence[Topology],
+    seed: int,
+    workers: Workers = ALONE,
+) -> list[Trial[Topology]]:
+    attempt = partial(_try_topology, training, validation, seed)
+    return workers.each("Topology search", attempt, topologies)
+
+
+def search_briefly(training: Tally, validation: Tally, seed: int) -> TrainingSettings:
+    """Every σ and a few topologies: as much as each fold of a cross-validation can afford."""
+    sigma = choose(try_sigmas(training.for_pnn(), validation.for_pnn())).setting
+    trials = try_topologies(training.for_mlp(), validation.for_mlp(), FEW_TOPOLOGIES, seed)
+    return TrainingSettings(sigma, choose(trials).setting, seed)
+
+
+def train_with_search(cases: LabelledCases, seed: int) -> Model:
+    """A model of all these cases, with settings that were chosen within them."""
+    typed = cases.fully_typed()
+    aside = for_tuning(typed, seed)
+    settings = search_briefly(tally(typed.take(~aside)), tally(typed.take(aside)), seed)
+    return train(cases, settings)
+
+
+def tally(cases: LabelledCases, features: Floats | None = None) -> Tally:
+    """On the paper's 18 features, unless others are given."""
+    columns = cases.features() if features is None else features
+    return Tally.of(columns, cases.grades, cases.weights, len(GRADES))
+
+
+def trial(
+    setting: Setting, scores: Callable[[Floats], Floats], training: Tally, validation: Tally
+) -> Trial[Setting]:
+    return Trial(setting, *(each.error(scores(each.patterns)) for each in (validation, training)))
+
+
+def _try_topology(
+    training: Tally, validation: Tally, seed: int, topology: Topology
+) -> Trial[Topology]:
+    network = train_mlp(training, validation, topology, seed).network
+    return trial(topology, network.scores, training, validation)
+
+
+def _pnn_errors(training: Tally, cases: Tally, sigmas: Floats) -> Floats:
+    """The error at every σ at once.
+
+    Whole-numbered features have few distinct distances, so the training weight is summed by
+    distance once, and each σ then costs a kernel for each distance, not for each pair of cases.
+    """
+    right = np.zeros(len(sigmas))
+    if not len(cases.patterns):
+        return right
+    width = max(len(training.patterns), len(sigmas) * training.weights.shape[1])
+    for rows in blocks(len(cases.patterns), width):
+        rings = weight_by_distance(training, cases.patterns[rows])
+        kernels = np.exp(np.arange(rings.shape[1]) / (-2 * sigmas[:, None] ** 2))
+        predicted = (kernels @ rings).argmax(axis=2)
+        right += np.take_along_axis(cases.weights[rows], predicted, axis=1).sum(axis=0)
+    return np.asarray(np.round(1 - right / cases.weights.sum(), 12))
+
+
+def weight_by_distance(training: Tally, patterns: Floats) -> Floats:
+    """Indexed by pattern, squared distance beyond that of its nearest neighbour, and class."""
+    distances = squared_distances(patterns, training.patterns)
+    steps = distances.astype(np.intp)
+    if (steps != distances).any():
+        raise ValueError("The σ search needs whole-numbered features.")
+    steps -= steps.min(axis=1, keepdims=True)
+    count, rings = len(patterns), int(steps.max()) + 1
+    cells = (steps + rings * np.arange(count)[:, None]).ravel()
+    sums = [np.bincount(cells, np.tile(each, count), count * rings) for each in training.weights.T]
+    return np.stack(sums, axis=1, dtype=np.float64).reshape(count, rings, -1)

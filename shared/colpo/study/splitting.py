@@ -1,0 +1,71 @@
+"""Stratified parts of a set of cases, with all of a patient's cases in the same part."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colpo.domain.errors import ColpoError
+from colpo.model.cases import LabelledCases
+from colpo.model.features import PAP_SCALE
+from colpo.model.tally import Integers
+
+Mask = NDArray[np.bool_]
+
+TRAINING, VALIDATION, TEST = range(3)
+SPLIT_NAMES = ("training", "validation", "test")
+# Four sixths, one and one: the paper's 486, 126 and 128 cases to within one in a hundred.
+_SIXTHS = np.array([TRAINING, VALIDATION, TRAINING, TRAINING, TEST, TRAINING])
+
+
+class Folds(NamedTuple):
+    """A plan for repeated cross-validation."""
+
+    folds: int = 5
+    repeats: int = 3
+    seed: int = 0
+
+    def held_out(self, cases: LabelledCases) -> list[Mask]:
+        """Each fold's cases, repeat by repeat. Every repeat holds every case out once."""
+        if (women := len(np.unique(cases.patients))) < self.folds:
+            raise ColpoError(f"{self.folds} folds need as many patients, and there are {women}")
+        deals = (deal(cases, self.folds, (self.seed, repeat)) for repeat in range(self.repeats))
+        return [parts == fold for parts in deals for fold in range(self.folds)]
+
+
+def deal(cases: LabelledCases, parts: int, seed: int | tuple[int, int]) -> Integers:
+    """Each case's part. Patients are lined up by their worst histology and Pap, and dealt out."""
+    _, patient_of, sizes = np.unique(cases.patients, return_inverse=True, return_counts=True)
+    worst = np.zeros(len(sizes), dtype=np.intp)
+    np.maximum.at(worst, patient_of, cases.grades * (len(PAP_SCALE) + 1) + pap_grades(cases))
+    heaviest = np.zeros(len(sizes))
+    np.maximum.at(heaviest, patient_of, cases.weights)
+    line = np.lexsort((np.random.default_rng(seed).random(len(sizes)), heaviest, sizes, -worst))
+    part_of = np.empty(len(sizes), dtype=np.intp)
+    part_of[line] = np.arange(len(sizes)) % parts
+    return part_of[patient_of]
+
+
+def three_ways(cases: LabelledCases, seed: int) -> Integers:
+    """Each case's split: the table's own, if it gives any."""
+    if (cases.splits < 0).all():
+        return np.asarray(_SIXTHS[deal(cases, len(_SIXTHS), seed)])
+    advice = "mend the `split` column, or remove it to have the cases split afresh"
+    if missing := np.count_nonzero(cases.splits < 0):
+        raise ColpoError(f"{missing} of the {len(cases)} cases have no split: {advice}")
+    places = np.unique(cases.patients * len(SPLIT_NAMES) + cases.splits)
+    if len(places) > len(np.unique(cases.patients)):
+        raise ColpoError(f"a patient has cases in more than one split: {advice}")
+    return cases.splits
+
+
+def for_tuning(cases: LabelledCases, seed: int) -> Mask:
+    """The fifth of a fold's training cases on which its settings are chosen."""
+    return np.asarray(deal(cases, 5, seed) == 4)
+
+
+def pap_grades(cases: LabelledCases) -> Integers:
+    """From 1 for NILM to 5 for carcinoma, and 0 where there is no Pap on that scale."""
+    places: dict[str, int] = {pap: place for place, pap in enumerate(PAP_SCALE, start=1)}
+    grades = [places.get(each.pap.result, 0) if each.pap else 0 for each in cases.distinct]
+    return np.array(grades, dtype=np.intp)[cases.kinds]
