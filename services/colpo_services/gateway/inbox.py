@@ -1,0 +1,163 @@
+"""The watched folder. A file leaves it only once its content is stored, or with its cause."""
+
+import fcntl
+import logging
+import os
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from redis import Redis, RedisError
+
+from colpo.bus.sending import send
+from colpo.domain.errors import ColpoError
+from colpo.domain.events import Held, Intake
+from colpo.formats.mapping import Mappings
+from colpo.formats.reading import read_file
+from colpo.runtime.service import Stopped
+from colpo_services.gateway.half_written import Stillness, Version, is_draft
+
+logger = logging.getLogger(__name__)
+
+DONE, REFUSED = "done", "refused"
+CAUSE_SUFFIX = ".cause.txt"
+
+_LONGEST_ROUND_SECONDS = 1
+_NAME_BYTES = 200  # Leaves room in a file's name for the stamp and the suffix.
+
+
+class Inbox:
+    name = "inbox"
+
+    def __init__(
+        self,
+        folder: Path,
+        settle_seconds: float,
+        redis: Redis,
+        mappings: Mappings,
+        stopping: threading.Event,
+    ) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # One that exists keeps its rights.
+        self._folder = folder
+        self._lock, self._probe = folder / ".colpo-lock", folder / ".colpo-probe"
+        self._stillness = Stillness(settle_seconds, self._probe)
+        # Read but not yet moved, so that a file that cannot be moved is not sent over and over.
+        self._causes: dict[tuple[Path, Version], str | None] = {}
+        self._round_seconds = min(settle_seconds / 2, _LONGEST_ROUND_SECONDS)
+        self._redis = redis
+        self._mappings = mappings
+        self._stopping = stopping
+
+    def work(self) -> None:
+        self.sweep()
+        self._stopping.wait(self._round_seconds)
+
+    def close(self) -> None:
+        """It holds nothing between rounds."""
+
+    def sweep(self) -> None:
+        """Take every finished file, unless another gateway is at it."""
+        if not (files := self._stillness.watch(self._candidates())):
+            return
+        stuck = None
+        with self._turn() as ours:
+            for path, version in files if ours else ():
+                try:
+                    if self._stillness.is_finished(path):
+                        self._take(path, version)
+                except OSError as error:
+                    stuck = error  # One file that cannot be moved must not hold up the rest.
+        if stuck:
+            raise stuck
+
+    def _candidates(self) -> Iterator[Path]:
+        """The files in the folder itself, and in each sender's."""
+        for entry in _entries(self._folder):
+            if entry.name in (DONE, REFUSED, "lost+found"):
+                continue
+            if not entry.is_dir(follow_symlinks=False):
+                yield Path(entry)
+            else:
+                inner = _entries(Path(entry))
+                yield from (Path(each) for each in inner if not each.is_dir(follow_symlinks=False))
+
+    @contextmanager
+    def _turn(self) -> Iterator[bool]:
+        self._probe.touch()
+        with self._lock.open("ab") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
+
+    def _take(self, path: Path, version: Version) -> None:
+        if (path, version) not in self._causes:
+            cause = self._send(path) if version.is_regular else "a link or a device, not a file"
+            if cause:
+                self._tell_of_refusal(path, cause)
+            self._causes[path, version] = cause
+        self._shelve(path, version, self._causes[path, version])
+        del self._causes[path, version]
+
+    def _tell_of_refusal(self, path: Path, cause: str) -> None:
+        """As held input, which has an alert and a worklist. No log gets its name."""
+        logger.warning("refused a file")
+        name = os.fsencode(path.relative_to(self._folder)).decode(errors="replace")
+        note = f"{datetime.now(UTC).isoformat()}: {name} is kept in the inbox's folder {REFUSED}"
+        told = f"the inbox refused {name}: {cause}"
+        send(self._redis, [Held(note.encode(), told, format="file")])
+
+    def _shelve(self, path: Path, version: Version, cause: str | None) -> None:
+        shelf = self._folder / (REFUSED if cause else DONE) / path.parent.relative_to(self._folder)
+        shelf.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if Version.of(path) != version:
+            return
+        # First to a name that no sender uses. If the file was replaced in that instant, or we
+        # crash, it is still in the folder and is read again.
+        renamed = path.rename(path.with_name(_stamped(path.name)))
+        if Version.of(renamed) == version:
+            if cause:
+                (shelf / f"{renamed.name}{CAUSE_SUFFIX}").write_text(f"{cause}\n", "utf-8")
+            renamed.rename(shelf / renamed.name)
+
+    def _send(self, path: Path) -> str | None:
+        """The cause, if the file is refused."""
+        try:
+            mapping = (
+                None if path.parent == self._folder else self._mappings.named(path.parent.name)
+            )
+            count = send(self._redis, self._until_stopped(read_file(path, mapping)))
+        except ColpoError as error:
+            return str(error).removeprefix(f"{path}: ").encode(errors="replace").decode()
+        except PermissionError:
+            return "the gateway's user may not read this file"
+        except (RedisError, OSError):
+            raise
+        except Exception as error:
+            logger.exception("a reader failed")
+            return f"Colpo failed on this file ({type(error).__name__}); part of it may be stored"
+        if not count:
+            return "the file holds no results"
+        logger.info("sent a file", extra={"entries": count})
+        return None
+
+    def _until_stopped(self, items: Iterable[Intake]) -> Iterator[Intake]:
+        for item in items:
+            if self._stopping.is_set():
+                raise Stopped
+            yield item
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return [entry for entry in entries if not is_draft(entry.name)]
+
+
+def _stamped(name: str) -> str:
+    ending = os.fsdecode(os.fsencode(name)[-_NAME_BYTES:])
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}-{ending}"

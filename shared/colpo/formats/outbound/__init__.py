@@ -1,0 +1,1 @@
+"""What Colpo writes back to a lab's systems."""
