@@ -1,0 +1,255 @@
+"""A sender's mapping: how its codes, ids, dates and columns become Colpo's."""
+
+import re
+import tomllib
+from datetime import UTC, tzinfo
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from colpo.domain.errors import ColpoError, Unusable, quoted
+from colpo.domain.values import read_value
+from colpo.domain.vocabulary import ASSAYS, Assay, Detection, plain
+from colpo.formats import codes
+from colpo.formats.codes import LabTest, Role
+from colpo.formats.settings import DateOrder, FileSettings
+from colpo.formats.text import BYTE_ORDER_MARK, encoding_of
+
+
+def _key(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def _character_set(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"{quoted(name)} is not a character set") from None
+    return name
+
+
+_Namespace = Annotated[str, Field(pattern=r"^[\w.-]{0,40}$")]
+_Hl7Field = Annotated[str, Field(pattern=r"^(PID|PV1|ORC|OBR|SPM|SAC)-[1-9]\d?(\.[1-9]\d?)?$")]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Ids(_Section):
+    """The ids of patients, or of specimens."""
+
+    namespace: _Namespace | None = None
+    fields: tuple[_Hl7Field, ...] = ()
+    issuer: str | None = None
+
+
+class LocalTest(_Section):
+    assay: Assay | Literal["ignore"]
+    tested: str | None = None
+    role: Literal["result", "category", "adequacy"] = "result"
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.role != "result" and self.assay is not Assay.PAP:
+            raise ValueError("only a Pap report has a category or an adequacy")
+        if self.tested and self.assay != "ignore":
+            _check_value(self.assay, Detection.NEGATIVE, self.tested)
+        return self
+
+    @cached_property
+    def meaning(self) -> LabTest:
+        if self.assay == "ignore":
+            return codes.IGNORED
+        is_typed = self.assay in (Assay.HPV_DNA, Assay.NASBA)
+        role = Role.GENOTYPING if is_typed else Role[self.role.upper()]
+        return LabTest(self.assay, role, self.tested)
+
+
+_Test = Annotated[LocalTest, BeforeValidator(lambda x: {"assay": x} if isinstance(x, str) else x)]
+
+
+class SenderMapping(_Section):
+    name: str | None = None
+    namespace: _Namespace | None = None
+    hl7_senders: tuple[str, ...] = ()
+    accept_test_messages: bool = False
+    time_zone: ZoneInfo | None = None
+    character_set: Annotated[str, AfterValidator(_character_set)] | None = None
+    date_order: DateOrder | None = None
+    sheet: str | None = None
+    controls: re.Pattern[str] | None = None
+    patients: Ids = Ids()
+    specimens: Ids = Ids()
+    tests: dict[str, _Test] = {}
+    answers: dict[Assay, dict[str, str]] = {}
+    columns: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _answers_are_results(self) -> Self:
+        for assay, answers in self.answers.items():
+            for result in filter(None, answers.values()):
+                _check_value(assay, result)
+        return self
+
+    @property
+    def zone(self) -> tzinfo:
+        return self.time_zone or UTC
+
+    def test(self, *names: str) -> LabTest | None:
+        """The test with one of these codes or names: the sender's own before the built-in ones."""
+        for name in names if self.tests else ():
+            if local := self._tests.get(_key(name)):
+                return local
+        return next(filter(None, map(codes.TESTS.get, names)), None)
+
+    def named_test(self, name: str) -> LabTest | None:
+        """As `test`, where an assay's own name serves too: in a table or a result event."""
+        assay = ASSAYS.get(plain(name))
+        return self.test(name) or (assay and LabTest(assay))
+
+    def answer(self, assay: Assay, written: str) -> str | None:
+        """What the sender means by this code or text, if the mapping says."""
+        return self._answers.get((assay, _key(written))) if self.answers else None
+
+    def is_control(self, specimen_id: str | None) -> bool:
+        return bool(self.controls and specimen_id and self.controls.fullmatch(specimen_id))
+
+    def specimen_id(self, local: str | None) -> str | None:
+        return local and self._specimen_prefix + local
+
+    def patient_id(self, local: str | None) -> str | None:
+        return local and self._patient_prefix + local
+
+    def local_specimen_id(self, stored: str) -> str:
+        return stored.removeprefix(self._specimen_prefix)
+
+    def local_patient_id(self, stored: str) -> str:
+        return stored.removeprefix(self._patient_prefix)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with the changes that are not None."""
+        kept = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(**kept | {name: x for name, x in changes.items() if x is not None})
+
+    def sharing_ids(self) -> Self:
+        shared = {"namespace": ""}
+        return self.but(
+            patients=self.patients.model_copy(update=shared),
+            specimens=self.specimens.model_copy(update=shared),
+        )
+
+    @cached_property
+    def _tests(self) -> dict[str, LabTest]:
+        return {_key(name): test.meaning for name, test in self.tests.items()}
+
+    @cached_property
+    def _answers(self) -> dict[tuple[Assay, str], str]:
+        return {
+            (assay, _key(written)): result
+            for assay, answers in self.answers.items()
+            for written, result in answers.items()
+        }
+
+    @cached_property
+    def _specimen_prefix(self) -> str:
+        return self._prefix(self.specimens)
+
+    @cached_property
+    def _patient_prefix(self) -> str:
+        return self._prefix(self.patients)
+
+    def _prefix(self, ids: Ids) -> str:
+        namespace = next(
+            (x for x in (ids.namespace, self.namespace, self.name) if x is not None), ""
+        )
+        return namespace and f"{namespace}:"
+
+
+def default_mapping() -> SenderMapping:
+    """For a sender that has none: built-in codes only, and ids as they come."""
+    return _with_settings({})
+
+
+def load_mapping(path: Path) -> SenderMapping:
+    """The mapping in a TOML file. The file's name is the sender's."""
+    data = path.read_bytes()
+    try:
+        written = tomllib.loads(data.decode(encoding_of(data)).removeprefix(BYTE_ORDER_MARK))
+        return _with_settings(written | {"name": path.stem})
+    except (tomllib.TOMLDecodeError, Unusable) as error:
+        raise ColpoError(f"{path} is not TOML: {error}") from None
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
+        cause = "no such key" if fault["type"] == "extra_forbidden" else fault["msg"]
+        cause = cause.removeprefix("Value error, ")
+        raise ColpoError(": ".join(filter(None, [str(path), place, cause]))) from None
+
+
+class Mappings:
+    """The folder of senders' mappings. An edited file takes effect without a restart."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or FileSettings.load().mappings
+        if self.folder and not self.folder.is_dir():
+            raise ColpoError(f"COLPO_MAPPINGS: {self.folder} is not a folder")
+        self.default = default_mapping()
+
+    def all(self) -> list[SenderMapping]:
+        return [_current(path) for path in self._files()]
+
+    def find(self, name: str) -> SenderMapping | None:
+        return next((_current(path) for path in self._files() if path.stem == name), None)
+
+    def named(self, name: str) -> SenderMapping:
+        if mapping := self.find(name):
+            return mapping
+        raise ColpoError(f"no mapping {quoted(name + '.toml')} is in the folder COLPO_MAPPINGS")
+
+    def for_hl7(self, application: str, facility: str) -> SenderMapping:
+        """The mapping that names this sender most closely, or else the default."""
+        mappings = self.all()
+        for sender in (f"{application}|{facility}", f"{application}|*", f"*|{facility}"):
+            claiming = [each for each in mappings if _key(sender) in map(_key, each.hl7_senders)]
+            if len(claiming) > 1:
+                names = " and ".join(str(each.name) for each in claiming)
+                raise ColpoError(f"the mappings {names} claim the same HL7 sender")
+            if claiming:
+                return claiming[0]
+        return self.default
+
+    def _files(self) -> list[Path]:
+        return sorted(self.folder.glob("[!.]*.toml")) if self.folder else []
+
+
+def _current(path: Path) -> SenderMapping:
+    return _loaded(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=256)
+def _loaded(path: Path, _modified: int) -> SenderMapping:
+    return load_mapping(path)
+
+
+def _with_settings(written: dict[str, Any]) -> SenderMapping:
+    settings = FileSettings.load().model_dump(include={"time_zone", "date_order", "sheet"})
+    return SenderMapping.model_validate(settings | written)
+
+
+def _check_value(assay: Assay, result: str, tested: str | None = None) -> None:
+    try:
+        read_value(assay, result, None, tested)
+    except Unusable as error:
+        raise ValueError(str(error)) from None

@@ -1,0 +1,69 @@
+"""Bytes and files as text."""
+
+import atexit
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import TextIO
+
+from charset_normalizer import from_bytes
+
+from colpo.domain.errors import Unusable
+from colpo.domain.events import MAX_MESSAGE_BYTES
+
+BYTE_ORDER_MARK = "\ufeff"
+TOO_LARGE = f"over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB"
+
+_BLOCK_BYTES = 256 * 1024
+
+
+def encoding_of(data: bytes) -> str:
+    """The character set of text that declares none."""
+    # Codes and separators look like noise to the library, so no amount of it disqualifies.
+    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
+    if match is None:
+        raise Unusable("not text in UTF-8, UTF-16 or Windows-1252")
+    return match.encoding
+
+
+def file_encoding(path: Path) -> str:
+    """Judged on the first block that is more than ASCII, as a file may be too long to hold."""
+    with path.open("rb") as file:
+        while (block := file.read(_BLOCK_BYTES)) and block.isascii():
+            pass
+        sample = bytearray(block)
+        while not sample[-1:].isascii() and (rest_of_character := file.read(2)):
+            sample += rest_of_character
+    return encoding_of(bytes(sample))
+
+
+@contextmanager
+def open_lines(path: Path, encoding: str, errors: str = "strict") -> Iterator[Iterator[str]]:
+    """The file's lines with their own line ends, and without byte-order marks."""
+    with path.open(encoding=encoding, errors=errors, newline="") as file:
+        try:
+            yield _lines(file)
+        except UnicodeError:
+            raise Unusable(f"part of the file is not {encoding}; save it again as UTF-8") from None
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(MAX_MESSAGE_BYTES + 1):
+        if len(line) > MAX_MESSAGE_BYTES:
+            raise Unusable(f"a line is {TOO_LARGE}")
+        # Not only on the first line: files are joined with `cat`.
+        yield line.removeprefix(BYTE_ORDER_MARK)
+
+
+def rereadable(path: Path) -> Path:
+    """The file itself, or a private copy of a pipe or of standard input (`-`)."""
+    if path.is_file():
+        return path
+    source = sys.stdin.buffer if str(path) == "-" else path.open("rb")
+    with source, NamedTemporaryFile(prefix="colpo-", delete=False) as copy:
+        atexit.register(Path(copy.name).unlink, missing_ok=True)
+        shutil.copyfileobj(source, copy)
+    return Path(copy.name)

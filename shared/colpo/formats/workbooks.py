@@ -1,0 +1,112 @@
+"""The sheets of an Excel or OpenDocument workbook, as the text that their cells show."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import date
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
+
+from colpo.domain.errors import Unusable
+from colpo.formats.cells import Converted
+
+MAX_UNPACKED_BYTES = 2**30
+
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+# Percent formats (9 and 10 are Excel's own) and leading zeros show what is not in the number.
+_TELLING_FORMAT = re.compile(rb'formatCode="(00+"|[^"]*%)|<cellXfs.*numFmtId="(9|10)"', re.S)
+_LITERAL_TEXT = re.compile(r'"[^"]*"|\\.')
+_EXACT_DIGITS = 10**15
+
+Records = Iterator[tuple[int, list[str]]]
+
+
+class Sheet(NamedTuple):
+    name: str
+    records: Callable[[], Records]
+    hidden: bool
+    # If not, a cell that shows 2.1% reads as 0.021.
+    shows_percent: bool
+
+
+def is_workbook(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in (_ZIP, _OLD_EXCEL)
+
+
+def read_sheets(path: Path) -> list[Sheet]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        styles = _styles(path)
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+            return [
+                Sheet(
+                    about.name,
+                    partial(_formatted, path, about.name)
+                    if styles and _TELLING_FORMAT.search(styles)
+                    else partial(_plain, workbook.get_sheet_by_name(about.name)),
+                    hidden=about.visible != SheetVisibleEnum.Visible,
+                    shows_percent=styles is not None,
+                )
+                for about in workbook.sheets_metadata
+                if about.typ == type(about.typ).WorkSheet
+            ]
+    except (CalamineError, BadZipFile) as error:
+        raise Unusable(f"not a workbook that can be opened: {error}") from None
+
+
+def _styles(path: Path) -> bytes | None:
+    """The number formats of an .xlsx file. Those of other kinds of workbook cannot be had."""
+    with path.open("rb") as file:
+        if file.read(4) != _ZIP:
+            return None
+    with ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise Unusable("the workbook unpacks to over the limit of 1 GiB; save it as CSV")
+        names = archive.namelist()
+        if "xl/workbook.xml" not in names:
+            return None
+        return archive.read("xl/styles.xml") if "xl/styles.xml" in names else b""
+
+
+def _plain(sheet: Any) -> Records:
+    if sheet.start is not None:
+        for line, row in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+            yield line, [cell.strip() if type(cell) is str else _text(cell) for cell in row]
+
+
+def _formatted(path: Path, name: str) -> Records:
+    """Several times slower than `_plain`, but it sees the cells' formats."""
+    from openpyxl import load_workbook
+
+    warnings.filterwarnings("ignore", module="openpyxl")  # Of features that it would not save.
+    with path.open("rb") as file, closing(load_workbook(file, True, data_only=True)) as workbook:
+        sheet: Any = workbook[name]
+        sheet.reset_dimensions()  # Some programs state a size that leaves rows out.
+        for line, row in enumerate(sheet.iter_rows(), 1):
+            yield line, [_shown(cell) for cell in row]
+
+
+def _shown(cell: Any) -> str:
+    if type(cell.value) not in (int, float):
+        return _text(cell.value)
+    if "%" in _LITERAL_TEXT.sub("", cell.number_format):
+        return Converted(f"{cell.value * 100:.12g}%")
+    text = _text(cell.value)
+    is_padded = text.isdigit() and not cell.number_format.strip("0")
+    return text.zfill(len(cell.number_format)) if is_padded else text
+
+
+def _text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return (value or "").strip()
+    if isinstance(value, date):
+        return Converted(value.isoformat())
+    if type(value) in (int, float):
+        is_whole = abs(value) < _EXACT_DIGITS and value == int(value)
+        return str(int(value)) if is_whole else Converted(f"{value:.15g}")
+    return str(getattr(value, "value", value))  # An error such as #REF!, a boolean or a time.
