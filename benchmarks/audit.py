@@ -34,7 +34,6 @@ from colpo.audit.selection import Selection, cases
 from colpo.store import jobs
 from colpo.store.audit.filters import Filters
 from colpo.store.audit.linking import catch_up
-from colpo.store.audit.tallies import next_month
 from colpo.store.database import Database
 
 BACKENDS = ("sqlite", "postgresql")
@@ -42,6 +41,9 @@ NANNYML = ("nannyml==0.13.1", "statsmodels")
 TODAY = datetime.now(UTC).date()
 LAST_YEAR = Filters(
     since=TODAY.replace(year=TODAY.year - 1, day=1), until=TODAY.replace(day=1) - timedelta(1)
+)
+AS_IT_STOOD = Filters(
+    since=TODAY - timedelta(160), until=TODAY - timedelta(131), as_of=TODAY - timedelta(30)
 )
 MONTHLY = {"the last twelve months": LAST_YEAR, "every month": Filters()}
 FILTERS = (
@@ -101,11 +103,8 @@ def measure(url):
             whole = timed(database, report, Filters())[0]
             worst = max(timed(database, report, each, 1)[0] for each in FILTERS)
             cells[name] = f"{whole * 1000:.0f} / {worst * 1000:.0f}"
-        start = next_month(TODAY - timedelta(300))
-        past = Filters(since=start, until=start, as_of=TODAY - timedelta(30))
-        cells["one day's summary, as of a month ago"] = (
-            f"{timed(database, accuracy.summary, past, 1)[0] * 1000:,.0f}"
-        )
+        seconds = timed(database, accuracy.summary, AS_IT_STOOD, 1)[0]
+        cells["a month's summary, as of a past day"] = f"{seconds * 1000:,.0f}"
     return monthly, megabytes, cells
 
 

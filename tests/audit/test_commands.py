@@ -76,6 +76,7 @@ def test_a_mistyped_lot_is_pointed_out(audit):
         (["summary", "--assay", "p16"], "name one"),
         (["summary", "--json", "--csv"], "choose one"),
         (["cases", "--rule", "guess"], "rule: use one of model"),
+        (["look-back", "P\udcff"], "patient-id:"),
         (["sample", "--width", "15"], "between 0 and 1"),
     ],
 )
@@ -83,3 +84,14 @@ def test_a_mistake_gets_one_line(audit, arguments, words):
     done = audit(*arguments)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert words in done.stderr
+
+
+def test_roc_has_the_whole_toolkit_and_a_plot(audit, tmp_path):
+    done = audit("roc", "--json", "--threshold", 0.1, "--plot", tmp_path / "roc.svg")
+    report = json.loads(done.stdout)
+    risk, pap = (report["scores"][name] for name in ("risk", "pap"))
+    assert risk["auc"] == report["auc"] and risk["weighted"]
+    assert risk["auc"]["estimate"] > pap["auc"]["estimate"] > 0.8
+    assert report["comparisons"][0]["p_value"] < 0.05
+    assert risk["thresholds"][-1]["rule"] == "given"
+    assert (tmp_path / "roc.svg").read_text().count("<path") > 4

@@ -152,6 +152,7 @@ REPORTS = (
     *(accuracy.summary, accuracy.assays, trend.trend, confusion.confusion, risk.roc),
     *(risk.calibration, follow_up.follow_up, workload.workload, worklists.missed),
     *(worklists.discrepancies, worklists.without_follow_up, worklists.unmatched),
+    lambda connection, filters: worklists.look_back(connection, filters, "P3a"),
     lambda connection, filters: sample.sample(connection, filters, size=5),
 )
 
@@ -166,9 +167,14 @@ def test_a_report_as_of_an_instant_is_the_same_whatever_has_arrived_since(databa
     def counts(made):
         return [made[0]["model"], made[0]["recommendation"], *(m.get("total") for m in made)]
 
+    def unaged(made):
+        listed = [row for each in made[:-1] for row in each.get("rows", [])]
+        return [{**row, "days_since": None} for row in listed]
+
     for place, now in enumerate(feed_mixed(database, *tangle(Random(4), 30), Random(4))):
         if place == 2:
             then, at_the_time = now, reports(as_of=now)
             assert counts(at_the_time) == counts(reports())
+            assert unaged(at_the_time) == unaged(reports())
     assert reports(as_of=then) == at_the_time
     assert counts(reports()) != counts(at_the_time)

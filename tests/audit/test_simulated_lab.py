@@ -1,7 +1,9 @@
 """The reports against a case-by-case reckoning from the views, on both databases."""
 
 import json
+import re
 from contextlib import closing
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -105,3 +107,15 @@ def test_both_databases_give_the_same_plain_json(lab_urls):
             made = [ask(database, report, site="south") for report in reports]
             printed.append(json.dumps([*made, ask(database, cases, Selection())], allow_nan=False))
     assert printed[0] == printed[1]
+
+
+def test_the_guide_names_the_views_columns_and_its_query_gives_the_weights(lab):
+    guide = (Path(__file__).parents[2] / "docs" / "audit.md").read_text()
+    views = re.findall(r"^\| `(qa_\w+)` \|.*\|(.*)\|$", guide, re.MULTILINE)
+    with lab.read() as connection:
+        for view, described in views:
+            columns = connection.execute(text(f"SELECT * FROM {view} LIMIT 0")).keys()
+            assert list(columns) == re.findall(r"(?<!\()`(\w+)`", described)
+    weights = [float(row[2]) for row in query(lab, guide.split("```sql")[1].split("```")[0])]
+    assert len(views) == 4
+    assert sorted(weights) == pytest.approx(sorted(weighted_cases(lab, "9999").weight))

@@ -79,15 +79,16 @@ def roc(connection: Connection, filters: Filters) -> Report:
     """The AUC, and what referring at each threshold of risk would have led to."""
     scope = Scope(connection, filters)
     risks, counted = reported_risks(scope)
+    return scope.report(counted | describe_roc(risks))
+
+
+def describe_roc(risks: Risks) -> Report:
     auc = risks.auc()
-    return scope.report(
-        {
-            **counted,
-            "auc": as_json(auc),
-            "uncorrected": {"auc": as_json(Roc(risks.risk, risks.diseased, risks.cases).auc())},
-            "curve": [] if auc.estimate is None else _curve(risks.roc()),
-        }
-    )
+    return {
+        "auc": as_json(auc),
+        "uncorrected": {"auc": as_json(Roc(risks.risk, risks.diseased, risks.cases).auc())},
+        "curve": [] if auc.estimate is None else _curve(risks.roc()),
+    }
 
 
 def calibration(connection: Connection, filters: Filters) -> Report:

@@ -21,7 +21,15 @@ _DAY = timedelta(days=1)
 
 
 class Scope:
-    def __init__(self, connection: Connection, filters: Filters) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        filters: Filters,
+        *,
+        about_biopsies: bool = False,
+        patient_id: str | None = None,
+    ) -> None:
+        """The keywords say how much must be derived afresh, if the stored links will not do."""
         settings, in_force = AuditSettings.load(), stored_window(connection)
         self.filters = filters
         self.record = Record(connection, filters.as_of)
@@ -30,7 +38,8 @@ class Scope:
         asked = settings.link_window_days
         self.window_days = in_force if asked is None else asked
         self._is_live = filters.as_of is None and self.window_days == in_force
-        extent = Extent(filters.as_of, self.window_days, filters.first_day, filters.last_day)
+        first_day = filters.first_day - timedelta(days=self.window_days if about_biopsies else 0)
+        extent = Extent(filters.as_of, self.window_days, first_day, filters.last_day, patient_id)
         self.tables = connection if self._is_live else snapshot(connection, extent)
 
     @cached_property

@@ -16,12 +16,16 @@ from colpo.audit.scope import Report, Scope, written
 from colpo.domain.linking import LOOK_BACK_DAYS, worst_of
 from colpo.domain.vocabulary import Grade
 from colpo.store.audit import rows
-from colpo.store.audit.filters import Filters
+from colpo.store.audit.filters import Choices, Filters, Name
 from colpo.store.audit.listing import Segment, count_unmatched, unmatched_biopsies
 from colpo.store.audit.tables import AnyRow, audit_profiles
 from colpo.store.audit.tallies import Condition
 
 _BIOPSY_COLUMNS = ("specimen_id", "patient_id", "collected_at", "histology")
+
+
+class _Woman(Choices):
+    patient_id: Name
 
 
 def missed(connection: Connection, filters: Filters, without: Collection[str] = ()) -> Listing:
@@ -53,7 +57,7 @@ def without_follow_up(
 
 def unmatched(connection: Connection, filters: Filters, without: Collection[str] = ()) -> Listing:
     """Histology that is the outcome of no screen. Only the period filters it, by the biopsy."""
-    scope = Scope(connection, filters)
+    scope = Scope(connection, filters, about_biopsies=True)
 
     def read(offset: int, limit: int) -> Iterator[Report]:
         found = unmatched_biopsies(scope.tables, filters, without, offset, limit)
@@ -68,7 +72,8 @@ def look_back(connection: Connection, filters: Filters, patient_id: str) -> Repo
 
     With no diagnosis, in the last five years. Of the filters only `as_of` applies.
     """
-    scope = Scope(connection, Filters(as_of=filters.as_of))
+    patient_id = _Woman.read({"patient_id": patient_id}).patient_id
+    scope = Scope(connection, Filters(as_of=filters.as_of), patient_id=patient_id)
     screens = rows.read_cases(scope.tables, "patient_id", [patient_id]).values()
     biopsies = rows.read_biopsies(scope.tables, "patient_id", [patient_id]).values()
     worst = worst_of(each for each in biopsies if each.adequate)

@@ -129,3 +129,8 @@ class Filters(Choices):
         return self.model_copy(
             update={"since": max(since, self.first_day), "until": min(until, self.last_day)}
         )
+
+
+def instants(first_day: date, last_day: date) -> tuple[datetime, datetime]:
+    """When the first day begins, and when the last ends."""
+    return datetime.combine(first_day, time.min, UTC), datetime.combine(last_day, time.max, UTC)

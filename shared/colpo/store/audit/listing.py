@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from datetime import UTC, date, datetime, time
+from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from sqlalchemy import Column, Connection, func, select, tuple_
 
 from colpo.store.audit import tallies
-from colpo.store.audit.filters import Filters
+from colpo.store.audit.filters import Filters, instants
 from colpo.store.audit.tables import AnyRow, AnySelect, audit_biopsies, audit_cases, audit_profiles
 from colpo.store.batches import among, dialect_of, packed, unpacked
 
@@ -128,7 +128,7 @@ def _unmatched(
     connection: Connection, filters: Filters, without: Collection[str]
 ) -> Iterator[tallies.Condition]:
     yield ~audit_biopsies.c.matched
-    yield audit_biopsies.c.collected_at.between(*_instants(filters))
+    yield audit_biopsies.c.collected_at.between(*instants(filters.first_day, filters.last_day))
     yield from _not_among(connection, audit_biopsies.c.specimen_id, without)
 
 
@@ -148,13 +148,6 @@ def _biopsy_time(biopsy_id: Any) -> Any:
 
 def _in_period(filters: Filters, *columns: Any) -> AnySelect:
     return select(*columns).where(
-        audit_cases.c.collected_at.between(*_instants(filters)),
+        audit_cases.c.collected_at.between(*instants(filters.first_day, filters.last_day)),
         *tallies.source_conditions(audit_cases.c.sources_id, filters),
-    )
-
-
-def _instants(filters: Filters) -> tuple[datetime, datetime]:
-    return (
-        datetime.combine(filters.first_day, time.min, UTC),
-        datetime.combine(filters.last_day, time.max, UTC),
     )

@@ -4,12 +4,13 @@ They are derived afresh from the record, into a private temporary database that 
 """
 
 import sqlite3
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, finalize
 
 from sqlalchemy import Connection, NullPool, create_engine, func, or_, select
 
+from colpo.store.audit.filters import instants
 from colpo.store.audit.record import IS_HISTOLOGY, Record, in_parts
 from colpo.store.audit.relinking import relink
 from colpo.store.audit.tables import AnySelect
@@ -22,6 +23,7 @@ class Extent(NamedTuple):
     window_days: int
     first_day: date
     last_day: date
+    patient_id: str | None = None
 
 
 # Reports on one connection share a snapshot, which goes when the connection does.
@@ -29,7 +31,7 @@ _snapshots: WeakKeyDictionary[Connection, dict[Extent, Connection]] = WeakKeyDic
 
 
 def snapshot(connection: Connection, extent: Extent) -> Connection:
-    """Tables that are right for the cases and biopsies collected in the extent's days."""
+    """Tables that are right for the cases collected in the extent's days."""
     made = _snapshots.setdefault(connection, {})
     if extent not in made:
         audit = _empty_tables()
@@ -56,11 +58,12 @@ def _empty_tables() -> Connection:
 
 
 def _specimens(extent: Extent) -> AnySelect:
-    """All histology, and every screen that could lie in the period or match a biopsy in it."""
-    start = datetime.combine(extent.first_day - timedelta(extent.window_days), time.min, UTC)
-    end = datetime.combine(extent.last_day, time.max, UTC)
+    """Every screen that could lie in the period, and all histology that could follow one."""
+    start, end = instants(extent.first_day, extent.last_day)
     dated = func.coalesce(results.c.collected_at, results.c.reported_at)
-    query = select(results.c.specimen_id).where(or_(IS_HISTOLOGY, dated.between(start, end)))
+    query = select(results.c.specimen_id).where(dated >= start, or_(dated <= end, IS_HISTOLOGY))
+    if extent.patient_id:
+        query = query.where(results.c.patient_id == extent.patient_id)
     if extent.as_of:
         query = query.where(results.c.received_at <= extent.as_of)
     return query.distinct().order_by(results.c.specimen_id)
