@@ -1,8 +1,9 @@
 """What any table's cells may hold: nothing, a number or an id."""
 
+import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from colpo.domain.errors import Unusable, quoted
 from colpo.formats.settings import DecimalMark
@@ -11,7 +12,7 @@ from colpo.formats.settings import DecimalMark
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
 _NO_ID = _MISSING | {"-", "?", "none", "unknown"}
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII | re.IGNORECASE)
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _THOUSANDS = re.compile(r"([+-]?[1-9]\d{0,2})(([ .,'’])\d{3}(?:\3\d{3})*)((?!\3)[.,]\d*)?")
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+|\dE\+\d+", re.IGNORECASE)
@@ -54,6 +55,8 @@ def read_id(name: str, cell: str) -> str | None:
 def read_number(cell: str, mark: DecimalMark | None = None) -> float:
     """`12.5`, `12,5`, `1 234,5` or `12.5%` (12.5). `mark` says what `1,234` and `1.234` are."""
     text = _bare(cell)
+    if text.startswith("0.") and text[2:].isascii() and text[2:].isdigit():
+        return float(text)  # Most scores, and much quicker than what follows.
     if _EITHER_MARK.fullmatch(text):
         if mark is None and "," in text:
             raise Unusable(
@@ -64,13 +67,15 @@ def read_number(cell: str, mark: DecimalMark | None = None) -> float:
     elif grouped := _THOUSANDS.fullmatch(text):
         text = grouped[1] + grouped[2].replace(grouped[3], "") + (grouped[4] or "")
     text = text.replace(",", ".")
-    if not _NUMBER.fullmatch(text) or len(text) > 200:
+    if not _NUMBER.fullmatch(text) or math.isinf(float(text)):
         raise Unusable(f"{quoted(cell)} is not a number")
     return float(text)
 
 
-def decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
+def decimal_mark(cells: Collection[str]) -> DecimalMark | None:
     """The mark that these numbers leave no doubt of, if there is one."""
+    if not any("," in cell for cell in cells):
+        return "."
     marks = {_mark_shown(_bare(cell)) for cell in cells} - {None}
     return marks.pop() if len(marks) == 1 else None
 

@@ -18,11 +18,11 @@ def read_json_event(payload: bytes, mapping: SenderMapping) -> Intake:
         return read_json(payload)
     try:
         fields = orjson.loads(payload)
-    except orjson.JSONDecodeError:
-        fields = None
-    if isinstance(fields, dict) and (ignored := _translate(fields, mapping)):
-        return ignored
-    item = read_json(orjson.dumps(fields) if isinstance(fields, dict) else payload)
+        if isinstance(fields, dict) and (ignored := _translate(fields, mapping)):
+            return ignored
+        item = read_json(orjson.dumps(fields))
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
+        item = Held(payload, f"not JSON: {error}")
     return item._replace(payload=payload, sender=mapping.name) if isinstance(item, Held) else item
 
 

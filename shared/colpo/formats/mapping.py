@@ -3,6 +3,7 @@
 import re
 import tomllib
 from datetime import UTC, tzinfo
+from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -23,8 +24,9 @@ from colpo.domain.values import read_value
 from colpo.domain.vocabulary import ASSAYS, Assay, Detection, plain
 from colpo.formats import codes
 from colpo.formats.codes import LabTest, Role
+from colpo.formats.observations import Coding, Concept
 from colpo.formats.settings import DateOrder, FileSettings
-from colpo.formats.text import BYTE_ORDER_MARK, encoding_of
+from colpo.formats.text import as_text
 
 
 def _key(text: str) -> str:
@@ -107,17 +109,24 @@ class SenderMapping(_Section):
     def zone(self) -> tzinfo:
         return self.time_zone or UTC
 
-    def test(self, *names: str) -> LabTest | None:
-        """The test with one of these codes or names: the sender's own before the built-in ones."""
-        for name in names if self.tests else ():
+    def test(self, concept: Concept) -> LabTest | None:
+        """What a test's code means: by the sender's own list before the built-in one."""
+        for name in concept.names() if self.tests else ():
             if local := self._tests.get(_key(name)):
                 return local
-        return next(filter(None, map(codes.TESTS.get, names)), None)
+        for coding in concept.codings:
+            if standard := codes.TESTS.get(coding.code):
+                return standard
+        return None
 
     def named_test(self, name: str) -> LabTest | None:
         """As `test`, where an assay's own name serves too: in a table or a result event."""
         assay = ASSAYS.get(plain(name))
-        return self.test(name) or (assay and LabTest(assay))
+        return self.test(Concept((Coding(name),))) or (assay and LabTest(assay))
+
+    def gives_result(self, concept: Concept) -> bool:
+        test = self.test(concept)
+        return test is not None and test.role not in (Role.IGNORED, Role.ADEQUACY)
 
     def answer(self, assay: Assay, written: str) -> str | None:
         """What the sender means by this code or text, if the mapping says."""
@@ -186,7 +195,7 @@ def load_mapping(path: Path) -> SenderMapping:
     """The mapping in a TOML file. The file's name is the sender's."""
     data = path.read_bytes()
     try:
-        written = tomllib.loads(data.decode(encoding_of(data)).removeprefix(BYTE_ORDER_MARK))
+        written = tomllib.loads(as_text(data))
         return _with_settings(written | {"name": path.stem})
     except (tomllib.TOMLDecodeError, Unusable) as error:
         raise ColpoError(f"{path} is not TOML: {error}") from None
@@ -219,16 +228,17 @@ class Mappings:
         raise ColpoError(f"no mapping {quoted(name + '.toml')} is in the folder COLPO_MAPPINGS")
 
     def for_hl7(self, application: str, facility: str) -> SenderMapping:
-        """The mapping that names this sender most closely, or else the default."""
-        mappings = self.all()
-        for sender in (f"{application}|{facility}", f"{application}|*", f"*|{facility}"):
-            claiming = [each for each in mappings if _key(sender) in map(_key, each.hl7_senders)]
-            if len(claiming) > 1:
-                names = " and ".join(str(each.name) for each in claiming)
-                raise ColpoError(f"the mappings {names} claim the same HL7 sender")
-            if claiming:
-                return claiming[0]
-        return self.default
+        """The mapping whose `hl7_senders` match, or else the default."""
+        sender = _key(f"{application}|{facility}")
+        claiming = [
+            mapping
+            for mapping in self.all()
+            if any(fnmatchcase(sender, _key(pattern)) for pattern in mapping.hl7_senders)
+        ]
+        if len(claiming) > 1:
+            names = " and ".join(str(mapping.name) for mapping in claiming)
+            raise ColpoError(f"the mappings {names} claim the same HL7 sender")
+        return claiming[0] if claiming else self.default
 
     def _files(self) -> list[Path]:
         return sorted(self.folder.glob("[!.]*.toml")) if self.folder else []

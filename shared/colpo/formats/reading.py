@@ -1,28 +1,34 @@
 """The ways in: a file of any format, one message, or held input read again."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from io import StringIO
+from itertools import islice
 from pathlib import Path
-
-import orjson
 
 from colpo.domain.errors import Unusable, quoted
 from colpo.domain.events import MAX_MESSAGE_BYTES, Held, Intake
-from colpo.formats import json_events, table_events
+from colpo.formats import fhir, json_events, table_events
+from colpo.formats.hl7v2 import batches, messages
+from colpo.formats.json_documents import split_documents
 from colpo.formats.mapping import Mappings, SenderMapping, default_mapping
 from colpo.formats.tables import about_file
 from colpo.formats.text import (
-    BYTE_ORDER_MARK,
+    MAX_PARTS,
     TOO_LARGE,
-    encoding_of,
+    TOO_MANY_PARTS,
+    as_text,
     file_encoding,
     open_lines,
     rereadable,
 )
 from colpo.formats.workbooks import is_workbook
 
-_JSON = re.compile(r"\s*(\{|\[\s*([{\]]|$))")
+# The format of held input that only tells where a refused file is kept.
+REFUSED_FILE = "file"
+
+_JSON = re.compile(r"\s*(```\w*\s*)?(\{|\[\s*([{\]]|$))")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _FIRST_LINES = 20
 
@@ -35,30 +41,26 @@ def read_file(path: Path, mapping: SenderMapping | None = None) -> Iterator[Inta
         if not is_workbook(source):
             encoding = mapping.character_set or file_encoding(source)
             with open_lines(source, encoding, "replace") as lines:
-                top = "".join(line[:200] for line in islice(filter(str.strip, lines), _FIRST_LINES))
-            if top and (_JSON.match(top) or path.suffix.lower() in _JSON_SUFFIXES):
-                return _naming(path, _json_file(source, encoding, mapping))
+                top = [line[:200] for line in islice(filter(str.strip, lines), _FIRST_LINES)]
+            if not top:
+                raise Unusable("the file is empty")
+            if any(map(batches.starts_message, top)) or path.suffix.lower() == ".hl7":
+                return _named(path, _hl7_file(source, encoding, mapping))
+            if _JSON.match("".join(top)) or path.suffix.lower() in _JSON_SUFFIXES:
+                return _named(path, _json_file(source, encoding, mapping))
     return table_events.read_table(source, mapping)
 
 
 def read_message(data: bytes, format: str, mapping: SenderMapping | None = None) -> list[Intake]:
     """All that one message holds. It never raises: what cannot be read comes back held."""
     mapping = mapping or default_mapping()
-    try:
-        if len(data) > MAX_MESSAGE_BYTES:
-            raise Unusable(f"the message is {TOO_LARGE}")
-        if format != json_events.FORMAT:
-            raise Unusable(f"{quoted(format)} is not a format")
-        text = data.decode(encoding_of(data)).removeprefix(BYTE_ORDER_MARK)
-        if not text.strip():
-            raise Unusable("the message is empty")
-        return list(_json_text(text.split("\n"), mapping))
-    except Unusable as error:
-        return [Held(data, str(error), None, format, mapping.name)]
+    return _or_held(lambda: _message(data, format, mapping), data, format, mapping)
 
 
 def reread(held: Held, mapping: SenderMapping | None = None) -> list[Intake]:
     """Held input under its sender's mapping as it now stands, or under the one given."""
+    if held.format == REFUSED_FILE:
+        return [held._replace(cause="mend the file, put it back in the inbox, then dismiss this")]
     if mapping is None:
         mapping = Mappings().named(held.sender) if held.sender else default_mapping()
     elif held.sender is None:
@@ -69,46 +71,64 @@ def reread(held: Held, mapping: SenderMapping | None = None) -> list[Intake]:
     return read_message(held.payload, held.format, mapping)
 
 
-def _naming(path: Path, items: Iterator[Intake]) -> Iterator[Intake]:
+def _message(data: bytes, format: str, mapping: SenderMapping) -> list[Intake]:
+    if not data.strip():
+        raise Unusable("the message is empty")
+    if format == messages.FORMAT:
+        return messages.read_hl7(data, mapping)
+    if format == fhir.FORMAT:
+        return fhir.read_fhir(as_text(data).encode(), mapping)
+    if format == json_events.FORMAT:
+        return _json_message(as_text(data), mapping)
+    raise Unusable(f"{quoted(format)} is not a format")
+
+
+def _json_message(text: str, mapping: SenderMapping) -> list[Intake]:
+    items = list(islice(_json_items(StringIO(text, newline=""), mapping), MAX_PARTS + 1))
+    if len(items) > MAX_PARTS:
+        raise Unusable(f"{TOO_MANY_PARTS} events")
+    if not items:
+        raise Unusable("the message holds no result event")
+    return items
+
+
+def _or_held(
+    read: Callable[[], list[Intake]], data: bytes, format: str, mapping: SenderMapping
+) -> list[Intake]:
+    try:
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise Unusable(f"the message is {TOO_LARGE}")
+        return read()
+    except Unusable as error:
+        return [Held(data, str(error), None, format, mapping.name)]
+
+
+def _named(path: Path, items: Iterator[Intake]) -> Iterator[Intake]:
     with about_file(str(path)):
         yield from items
 
 
+def _hl7_file(path: Path, encoding: str, mapping: SenderMapping) -> Iterator[Intake]:
+    # Each message gets its own bytes back, as it may declare a character set of its own.
+    with open_lines(path, encoding, "surrogateescape") as lines:
+        for text in batches.split_messages(lines):
+            data = text.encode(encoding, "surrogateescape")
+            if isinstance(text, batches.Shortfall):
+                cause = "the batch has fewer messages than its trailer counts"
+                yield Held(data, cause, None, messages.FORMAT, mapping.name)
+            else:
+                read = partial(messages.read_hl7, data, mapping, encoding)
+                yield from _or_held(read, data, messages.FORMAT, mapping)
+
+
 def _json_file(path: Path, encoding: str, mapping: SenderMapping) -> Iterator[Intake]:
     with open_lines(path, encoding) as lines:
-        yield from _json_text(lines, mapping)
+        yield from _json_items(lines, mapping)
 
 
-def _json_text(lines: Iterable[str], mapping: SenderMapping) -> Iterator[Intake]:
-    """One JSON document over many lines, or one on each line."""
-    filled = filter(None, map(str.strip, lines))
-    top = list(islice(filled, 2))
-    if top and top[0][0] in "{[" and top[0][-1] != "}" and not _starts_anew(top):
-        return _json_document(_joined(chain(top, filled)), mapping)
-    return chain.from_iterable(_json_document(x.encode(), mapping) for x in chain(top, filled))
-
-
-def _starts_anew(top: list[str]) -> bool:
-    """Whether the first line is a broken object among whole ones, not a document's opening."""
-    return top[0][0] == top[-1][0] == "{" and top[0][-1] != "["
-
-
-def _joined(lines: Iterable[str]) -> bytes:
-    document = bytearray()
-    for line in lines:
-        document += line.encode() + b"\n"
-        if len(document) > MAX_MESSAGE_BYTES:
-            raise Unusable(f"the JSON document is {TOO_LARGE}; JSON Lines may be of any length")
-    return bytes(document)
-
-
-def _json_document(data: bytes, mapping: SenderMapping) -> Iterator[Intake]:
-    if data.startswith(b"["):
-        try:
-            parts = list(map(orjson.dumps, orjson.loads(data)))
-        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-            parts = [data]
-    else:
-        parts = [data]
-    for part in parts:
-        yield json_events.read_json_event(part, mapping)
+def _json_items(lines: Iterable[str], mapping: SenderMapping) -> Iterator[Intake]:
+    for data in split_documents(lines):
+        if b'"resourceType"' in data and b'"specimen_id"' not in data:
+            yield from _or_held(partial(fhir.read_fhir, data, mapping), data, fhir.FORMAT, mapping)
+        else:
+            yield json_events.read_json_event(data, mapping)

@@ -43,6 +43,8 @@ class Table:
     records: Callable[[], Records]
     shows_percent: bool = True
     unread_sheets: list[str] = field(default_factory=list)
+    _lines: list[int] = field(default_factory=list, init=False)
+    _loaded: dict[int, list[str]] = field(default_factory=dict, init=False)
 
     def rows(self) -> Iterator[Row]:
         """The data: not empty rows, totals, remarks or the header over again."""
@@ -70,29 +72,41 @@ class Table:
             )
         return found[0]
 
+    def load(self, names: Collection[str]) -> None:
+        """Read these columns in one pass, for `texts` and `numbers` to answer from memory."""
+        columns: dict[int, list[str]] = {self.index(name): [] for name in names}
+        self._lines = []
+        for line, cells, fault in self.rows():
+            if fault:
+                raise ColpoError(f"{self.name}: line {line}: {fault}")
+            self._lines.append(line)
+            for position, column in columns.items():
+                column.append(cells[position])
+        self._loaded |= columns
+
     def lines(self) -> list[int]:
-        return [row.line for row in self.rows()]
+        if not self._loaded:
+            self.load([])
+        return self._lines
 
     def texts(self, name: str) -> list[str | None]:
-        return [None if is_missing(cell) else cell for _, cell in self._column(name)]
+        return [None if is_missing(cell) else cell for cell in self._column(name)]
 
     def numbers(self, name: str) -> list[float | None]:
-        column = list(self._column(name))
-        mark = FileSettings.load().decimal_mark or decimal_mark(cell for _, cell in column)
+        column = self._column(name)
+        mark = FileSettings.load().decimal_mark or decimal_mark(column)
         numbers: list[float | None] = []
-        for line, cell in column:
+        for line, cell in zip(self._lines, column, strict=True):
             try:
                 numbers.append(None if is_missing(cell) else read_number(cell, mark))
             except Unusable as error:
                 raise ColpoError(f"{self.name}: line {line}, {name}: {error}") from None
         return numbers
 
-    def _column(self, name: str) -> Iterator[tuple[int, str]]:
-        index = self.index(name)
-        for line, cells, fault in self.rows():
-            if fault:
-                raise ColpoError(f"{self.name}: line {line}: {fault}")
-            yield line, cells[index]
+    def _column(self, name: str) -> list[str]:
+        if self.index(name) not in self._loaded:
+            self.load([name])
+        return self._loaded[self.index(name)]
 
     def _widest_row(self) -> int:
         """One more than the header if every row ends in a separator, as some programs write."""

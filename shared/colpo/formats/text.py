@@ -16,6 +16,9 @@ from colpo.domain.events import MAX_MESSAGE_BYTES
 
 BYTE_ORDER_MARK = "\ufeff"
 TOO_LARGE = f"over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB"
+# Segments, resources or events in one message: each costs far more memory than its bytes.
+MAX_PARTS = 100_000
+TOO_MANY_PARTS = f"the message has over the limit of {MAX_PARTS:,}"
 
 _BLOCK_BYTES = 256 * 1024
 
@@ -27,6 +30,10 @@ def encoding_of(data: bytes) -> str:
     if match is None:
         raise Unusable("not text in UTF-8, UTF-16 or Windows-1252")
     return match.encoding
+
+
+def as_text(data: bytes) -> str:
+    return data.decode(encoding_of(data)).removeprefix(BYTE_ORDER_MARK)
 
 
 def file_encoding(path: Path) -> str:

@@ -1,0 +1,171 @@
+"""FHIR R4's Observations and DiagnosticReports, alone or in Bundles."""
+
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+import orjson
+
+from colpo.domain.errors import Unusable
+from colpo.domain.events import Ignored, Intake
+from colpo.domain.vocabulary import Status
+from colpo.formats.fhir_resources import Document, Resource, concept, find, relative, text
+from colpo.formats.interpretation import interpret
+from colpo.formats.mapping import SenderMapping
+from colpo.formats.observations import Concept, Observation, Subject
+
+FORMAT = "fhir"
+
+_REPORT, _OBSERVATION = "DiagnosticReport", "Observation"
+_STATUSES: dict[str, Status | None] = {
+    **dict.fromkeys(["final", "appended"], Status.FINAL),
+    **dict.fromkeys(["amended", "corrected"], Status.CORRECTED),
+    **dict.fromkeys(["preliminary", "partial"], Status.PRELIMINARY),
+    **dict.fromkeys(["cancelled", "entered-in-error"], Status.CANCELLED),
+    "registered": None,
+}
+_EFFECTIVE = ("effectiveDateTime", "effectivePeriod.start", "effectiveInstant")
+_COLLECTED = ("collection.collectedDateTime", "collection.collectedPeriod.start")
+
+
+def read_fhir(data: bytes, mapping: SenderMapping) -> list[Intake]:
+    """Raises `Unusable` if the message, which is in UTF-8, is broken as a whole."""
+    try:
+        root = orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        raise Unusable(f"not JSON: {error}") from None
+    observations = _Reader(Document(root), mapping).observations()
+    nothing = Ignored(text(root, "resourceType")[:40], "no Observation or DiagnosticReport")
+    return interpret(observations, mapping, data, FORMAT) or [nothing]
+
+
+class _Reader:
+    def __init__(self, document: Document, mapping: SenderMapping) -> None:
+        self.document = document
+        self.mapping = mapping
+        self.results = [
+            each for each in document.resources if each["resourceType"] in (_REPORT, _OBSERVATION)
+        ]
+        self.parents = {id(x): parent for parent in self.results for x in document.members(parent)}
+
+    def observations(self) -> Iterator[Observation]:
+        answered = {
+            id(parent)
+            for each in self.results
+            if self.mapping.gives_result(concept(each.get("code")))
+            for parent in self._lineage(each)[1:]
+        }
+        for resource in self.results:
+            whole = self._observation(self._lineage(resource))
+            parts = [
+                whole._replace(test=concept(x.get("code")), answers=_answers(x), is_heading=False)
+                for x in find(resource, "component")
+                if isinstance(x, dict)
+            ]
+            if whole.answers or not (
+                id(resource) in answered or any(self.mapping.gives_result(x.test) for x in parts)
+            ):
+                yield whole
+            yield from parts
+
+    def _lineage(self, resource: Resource) -> list[Resource]:
+        """The resource, the panel that it is in and their report: each fills the other's gaps."""
+        lineage = [resource]
+        while (parent := self.parents.get(id(lineage[-1]))) and len(lineage) < 4:
+            lineage.append(parent)
+        return lineage
+
+    def _observation(self, lineage: list[Resource]) -> Observation:
+        resource = lineage[0]
+        return Observation(
+            concept(resource.get("code")),
+            _answers(resource),
+            _status(lineage),
+            self._subject(lineage),
+            _latest_issue(lineage),
+            text(resource, *_EFFECTIVE),
+            instrument=text(resource, "device.display"),
+            is_heading=resource["resourceType"] == _REPORT,
+        )
+
+    def _subject(self, lineage: list[Resource]) -> Subject:
+        specimen, of_specimen = self._referred(lineage, "specimen")
+        patient, of_patient = self._referred(lineage, "subject")
+        issuer = self.mapping.patients.issuer
+        patient_id = _patient_id(of_patient, patient, issuer)
+        lacks_issuer = issuer and of_patient and patient_id is None
+        return Subject(
+            _identifier(of_specimen, specimen, self.mapping.specimens.issuer)
+            or _literal_id(of_specimen),
+            patient_id,
+            text(specimen, *_COLLECTED)
+            or next(filter(None, (text(each, *_EFFECTIVE) for each in reversed(lineage))), ""),
+            fault=f"the patient has no id issued by {issuer}" if lacks_issuer else None,
+        )
+
+    def _referred(self, lineage: list[Resource], field: str) -> tuple[Resource | None, object]:
+        """What the nearest reference in this field leads to, if it is here, and the reference."""
+        for resource in lineage:
+            for reference in find(resource, field):
+                return next(iter(self.document.targets(resource, reference)), None), reference
+        return None, None
+
+
+def _status(lineage: list[Resource]) -> Status | str | None:
+    written = [status for each in lineage if (status := text(each, "status").lower())]
+    own, *above = [_STATUSES.get(status, status) for status in written] or [Status.FINAL]
+    if Status.CANCELLED in above:
+        return Status.CANCELLED
+    return Status.CORRECTED if own is Status.FINAL and Status.CORRECTED in above else own
+
+
+def _latest_issue(lineage: list[Resource]) -> str:
+    """A report is issued again when it is amended, while its observations may keep their time."""
+    issued = (text(each, path) for path in ("issued", "meta.lastUpdated") for each in lineage[::-1])
+    return next(filter(None, issued), "")
+
+
+def _answers(node: Resource) -> tuple[Concept, ...]:
+    answers = [
+        concept(x) for x in find(node, "valueCodeableConcept") + find(node, "conclusionCode")
+    ]
+    answers.append(Concept((), text(node, "valueString", "conclusion")))
+    if number := text(node, "valueQuantity.value", "valueInteger"):
+        bounded = text(node, "valueQuantity.comparator") + number
+        answers.append(Concept((), bounded, text(node, "valueQuantity.code", "valueQuantity.unit")))
+    if isinstance(present := node.get("valueBoolean"), bool):
+        answers.append(Concept((), "present" if present else "absent"))
+    return tuple(each for each in answers if each.codings or each.text)
+
+
+def _patient_id(reference: object, patient: Resource | None, issuer: str | None) -> str | None:
+    """`Patient/7` comes first, as it is the same whether or not the Patient is sent along."""
+    address = text(reference, "reference")
+    kind = text(patient, "resourceType") or text(reference, "type") or relative(address)
+    if kind.startswith(("Group", "Device", "Location")):
+        return None
+    if issuer:
+        return _identifier(reference, patient, issuer)
+    if relative(address).startswith("Patient/"):
+        return _literal_id(reference)
+    # A UUID is new in each message, but at least it is nobody else's.
+    own_id = (
+        "" if address.startswith("#") else text(patient, "id") or address.split("urn:uuid:")[-1]
+    )
+    return _identifier(reference, patient, None) or own_id or None
+
+
+def _identifier(reference: object, target: Resource | None, issuer: str | None) -> str | None:
+    given = find(target, "accessionIdentifier") + find(target, "identifier")
+    given += find(reference, "identifier")
+    if query := text(reference, "reference").partition("?identifier=")[2]:
+        system, _, value = unquote(query).rpartition("|")
+        given.append({"system": system, "value": value})
+    usable = [x for x in given if text(x, "value") and issuer in (None, text(x, "system"))]
+    record_numbers = [each for each in usable if "MR" in find(each, "type.coding.code")]
+    return text({"best": record_numbers or usable}, "best.value") or None
+
+
+def _literal_id(reference: object) -> str | None:
+    """The id in a reference, unless it only has a meaning inside its own message."""
+    address = relative(text(reference, "reference"))
+    return None if address.startswith(("#", "urn:")) else address.rpartition("/")[2] or None

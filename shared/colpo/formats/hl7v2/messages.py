@@ -1,0 +1,141 @@
+"""One ORU or OUL message's observations."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from colpo.domain.errors import Unusable
+from colpo.domain.events import Ignored, Intake
+from colpo.domain.vocabulary import Status
+from colpo.formats.hl7v2.header import RESULT_MESSAGES, Header, declared_encoding, parse_header
+from colpo.formats.hl7v2.orders import Order, find_orders, subject_of
+from colpo.formats.hl7v2.segments import MAX_CODE_LENGTH, Segment, Syntax, field_of
+from colpo.formats.interpretation import interpret
+from colpo.formats.mapping import SenderMapping
+from colpo.formats.observations import Coding, Concept, Observation
+from colpo.formats.text import encoding_of
+
+FORMAT = "hl7"
+
+# HL7 tables 0085 (OBX-11) and 0123 (OBR-25). None: there is no result yet.
+_RESULT_STATUSES: dict[str, Status | None] = {
+    **dict.fromkeys("FBUV", Status.FINAL),
+    **dict.fromkeys("CA", Status.CORRECTED),
+    **dict.fromkeys("PRS", Status.PRELIMINARY),
+    **dict.fromkeys("XDW", Status.CANCELLED),
+    **dict.fromkeys("INO", None),
+}
+_ORDER_STATUSES: dict[str, Status | None] = {
+    **dict.fromkeys(["F", ""], Status.FINAL),
+    **dict.fromkeys("CM", Status.CORRECTED),
+    **dict.fromkeys("PAR", Status.PRELIMINARY),
+    "X": Status.CANCELLED,
+    **dict.fromkeys("INOSYZ", None),
+}
+_CANCELLING_CONTROLS = ("CA", "OC", "CR")
+_CODED_TYPES = ("CE", "CWE", "CNE", "CF")
+_ATTACHMENT_TYPES = ("ED", "RP")
+
+
+def read_hl7(data: bytes, mapping: SenderMapping, undeclared: str | None = None) -> list[Intake]:
+    """Raises `Unusable` if the message is broken as a whole."""
+    encoding = mapping.character_set or declared_encoding(data) or undeclared or encoding_of(data)
+    # A name in the wrong character set is no reason to lose a result; a damaged id is held.
+    text = data.decode(encoding, "replace")
+    header = parse_header(text)
+    if not header.message_type:
+        raise Unusable("the message has no type in MSH-9")
+    if header.message_type not in RESULT_MESSAGES:
+        return [Ignored(f"{header.message_type}^{header.trigger}"[:16], "not a result message")]
+    orders = find_orders(header.syntax.segments(text), header.syntax)
+    if not orders:
+        raise Unusable("the message has neither an order (OBR) nor a result (OBX)")
+    observations = (each for order in orders for each in _observations(order, header, mapping))
+    return interpret(observations, mapping, data, FORMAT)
+
+
+def _observations(order: Order, header: Header, mapping: SenderMapping) -> Iterator[Observation]:
+    syntax, first = header.syntax, header.syntax.first
+    obr, orc = order.segments.get("OBR"), order.segments.get("ORC")
+    subject, site, status = (
+        subject_of(order, syntax, mapping),
+        header.facility,
+        _status(order, syntax),
+    )
+    reported_at = first(obr, 22) or max((first(x, 19) for x in order.results), default="")
+    reported_at = reported_at or header.sent_at
+    is_prior = first(orc, 1) == "PR"
+    is_answered = order.is_continued
+    for obx in order.results:
+        test, observed_at, own = _concept(field_of(obx, 3), syntax), first(obx, 14), first(obx, 11)
+        is_background = is_prior or own == "O" or first(obx, 29) == "QST"
+        is_answered = is_answered or (not is_background and mapping.gives_result(test))
+        yield Observation(
+            test,
+            _answers(obx, syntax),
+            _result_status(own.upper(), status),
+            subject if subject.collected_at else subject._replace(collected_at=observed_at),
+            reported_at,
+            observed_at,
+            site,
+            first(obx, 18),
+            is_background=is_background,
+        )
+    if obr and not is_answered:
+        ordered = _concept(field_of(obr, 4), syntax)
+        yield Observation(ordered, (), status, subject, reported_at, "", site, "", True, is_prior)
+
+
+def _status(order: Order, syntax: Syntax) -> Status | str | None:
+    stated, orc = syntax.first(order.segments.get("OBR"), 25).upper(), order.segments.get("ORC")
+    if syntax.first(orc, 1) in _CANCELLING_CONTROLS or (
+        not stated and syntax.first(orc, 5) == "CA"
+    ):
+        return Status.CANCELLED
+    return _ORDER_STATUSES.get(stated, stated)
+
+
+def _result_status(own: str, of_order: Status | str | None) -> Status | str | None:
+    if not own or of_order is Status.CANCELLED:
+        return of_order
+    status = _RESULT_STATUSES.get(own, own)
+    return of_order if status is Status.FINAL and of_order is Status.CORRECTED else status
+
+
+def _answers(obx: Segment, syntax: Syntax) -> tuple[Concept, ...]:
+    kind = field_of(obx, 2).strip().upper()
+    if kind in _ATTACHMENT_TYPES:
+        return ()
+    values = [
+        raw
+        for raw in syntax.repetitions(field_of(obx, 5))
+        if syntax.text(raw).strip(syntax.component)
+    ]
+    if kind in _CODED_TYPES:
+        return tuple(_concept(raw, syntax) for raw in values)
+    if kind in ("NM", "SN"):
+        unit = syntax.first(obx, 6)
+        return tuple(Concept((), _number(raw, syntax), unit) for raw in values)
+    # The whole field is the text, even where a sender forgot to escape a ^ in it.
+    return tuple(Concept((), syntax.text(raw), _unit(obx, syntax)) for raw in values)
+
+
+def _number(raw: str, syntax: Syntax) -> str:
+    """A structured number such as `<^0.5` as `<0.5`."""
+    return raw.replace(syntax.component, "").strip().removeprefix("=")
+
+
+def _unit(obx: Segment, syntax: Syntax) -> str | None:
+    """The unit of a number that was sent as text."""
+    return (syntax.first(obx, 5)[:1].isdigit() and syntax.first(obx, 6)) or None
+
+
+def _concept(raw: str, syntax: Syntax) -> Concept:
+    return _split_concept(raw[:MAX_CODE_LENGTH], syntax)
+
+
+@lru_cache(maxsize=4096)
+def _split_concept(raw: str, syntax: Syntax) -> Concept:
+    """A code, its display and its system; the same for an alternate; and the original text."""
+    parts = [syntax.text(part) for part in raw.split(syntax.component)[:9]] + [""] * 9
+    codings = [Coding(*parts[start : start + 3]) for start in (0, 3)]
+    return Concept(tuple(each for each in codings if each.code or each.display), parts[8])

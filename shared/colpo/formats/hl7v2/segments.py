@@ -1,0 +1,84 @@
+"""HL7's syntax. A segment is split into its fields, and a field only when it is asked for."""
+
+import re
+from functools import lru_cache
+
+from colpo.domain.errors import Unusable, quoted
+from colpo.formats.text import MAX_PARTS, TOO_MANY_PARTS
+
+# What may stand around a segment: spaces, MLLP's frame in a capture, and DOS's end of file.
+PADDING = " \t\r\n\x0b\x1c\x1a\x00\ufeff"
+
+_LINE_END = re.compile(r"[\r\n]+")
+# What lies past these is no field that Colpo reads, and no code, id or time.
+_MAX_FIELDS = 100
+_MAX_REPETITIONS = 1000
+MAX_CODE_LENGTH = 1000
+_MAY_BE_BARE = ("PID", "PD1", "PV1", "PV2", "ORC", "NTE", "TQ1", "SPM", "SAC")
+_NULL = '""'
+
+Segment = list[str]
+
+
+class Syntax:
+    """The separators that one message declares."""
+
+    def __init__(self, separators: str) -> None:
+        declared = separators[:5] + "\0\1\2\3\4"[len(separators) :]
+        self.field, self.component, self.repetition, self.escape, self.subcomponent = declared
+        self._start = re.compile(rf"[A-Z][A-Z0-9]{{2}}{re.escape(self.field)}")
+        escape = re.escape(self.escape)
+        self._escaped = re.compile(rf"{escape}([FSRETHN]|\.br|X(?:[0-9A-F]{{2}})+){escape}")
+        self._meanings = dict(zip("FSRET", declared, strict=True)) | {".br": "\n", "H": "", "N": ""}
+
+    def segments(self, text: str) -> list[Segment]:
+        """Segments may end in CR, LF or both, and a note or a value may run over lines."""
+        segments: list[Segment] = []
+        lines = _LINE_END.split(text, MAX_PARTS)
+        if len(lines) > MAX_PARTS:
+            raise Unusable(f"{TOO_MANY_PARTS} segments")
+        for raw in lines:
+            line = raw.strip(PADDING)
+            if self._start.match(line):
+                segments.append(line.split(self.field, _MAX_FIELDS))
+            elif line and line not in _MAY_BE_BARE:
+                self._continue(segments[-1], line)
+        return segments
+
+    def _continue(self, segment: Segment, line: str) -> None:
+        more = line.split(self.field, _MAX_FIELDS)
+        if segment[0] == "NTE" and len(more) <= 3:
+            return  # Notes are never read.
+        if segment[0] != "OBX" or len(segment) != 6:
+            raise Unusable(f"the line {quoted(line[:60])} is not a segment")
+        segment[5] = f"{segment[5][:1000]} {more[0]}"
+        segment += more[1:]
+
+    def first(self, segment: Segment | None, field: int, component: int = 1) -> str:
+        """One component of a field's first repetition, without its subcomponents."""
+        if segment is None or field >= len(segment) or not (raw := segment[field]):
+            return ""
+        parts = raw[:MAX_CODE_LENGTH].partition(self.repetition)[0].split(self.component, component)
+        if component > len(parts):
+            return ""
+        return self.text(parts[component - 1].partition(self.subcomponent)[0])
+
+    def repetitions(self, raw: str) -> list[str]:
+        return raw.split(self.repetition, _MAX_REPETITIONS)
+
+    def text(self, raw: str) -> str:
+        """An escape that means nothing, as in `16\\18`, stays as it is."""
+        if self.escape in raw:
+            raw = self._escaped.sub(self._unescaped, raw)
+        return "" if raw == _NULL else raw.strip()
+
+    def _unescaped(self, match: re.Match[str]) -> str:
+        name = match[1]
+        return bytes.fromhex(name[1:]).decode("latin-1") if name[0] == "X" else self._meanings[name]
+
+
+def field_of(segment: Segment, number: int) -> str:
+    return segment[number] if number < len(segment) else ""
+
+
+syntax_of = lru_cache(maxsize=16)(Syntax)
