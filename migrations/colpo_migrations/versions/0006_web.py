@@ -1,7 +1,7 @@
 """Accounts, the access log, reviews and signed reports."""
 
 from alembic import op
-from sqlalchemy import Column, ForeignKey, Integer, Text
+from sqlalchemy import Column, ForeignKey, Integer, Text, text
 
 from colpo.store.columns import Id, Instant, Serial
 from colpo_migrations.guards import make_append_only
@@ -15,6 +15,13 @@ def upgrade() -> None:
     _create_records()
     for table in ("access_log", "reviews", "signed_reports"):
         make_append_only(table)
+    op.create_index(
+        "ix_alerts_acknowledged",
+        "alerts",
+        ["kind", "acknowledged_at"],
+        sqlite_where=text("acknowledged_at IS NOT NULL"),
+        postgresql_where=text("acknowledged_at IS NOT NULL"),
+    )
 
 
 def _create_accounts() -> None:

@@ -1,8 +1,9 @@
 """Accounts, and what people have seen, reviewed and signed."""
 
-from sqlalchemy import Column, ForeignKey, Index, Integer, Table, Text
+from sqlalchemy import Column, ForeignKey, Index, Integer, Table, Text, text
 
 from colpo.store.columns import Id, Instant, Serial, metadata
+from colpo.store.tables import alerts
 
 accounts = Table(
     "accounts",
@@ -75,4 +76,13 @@ signed_reports = Table(
     Column("sha256", Text, nullable=False),
     Column("html", Text, nullable=False),
     sqlite_autoincrement=True,
+)
+
+# For the worklists' pages of what has been dealt with.
+Index(
+    "ix_alerts_acknowledged",
+    alerts.c.kind,
+    alerts.c.acknowledged_at,
+    sqlite_where=text("acknowledged_at IS NOT NULL"),
+    postgresql_where=text("acknowledged_at IS NOT NULL"),
 )

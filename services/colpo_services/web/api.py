@@ -1,0 +1,184 @@
+"""The JSON API. Its answers are those of the commands' `--json`."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from colpo.audit import accuracy, risk, selection
+from colpo.audit.confusion import confusion
+from colpo.audit.correlation import correlation
+from colpo.audit.follow_up import follow_up
+from colpo.audit.intake import intake
+from colpo.audit.listing import PAGE_SIZE
+from colpo.audit.scope import Report
+from colpo.audit.shadow import shadow
+from colpo.audit.trend import Period, trend
+from colpo.audit.worklists import look_back
+from colpo.audit.workload import workload
+from colpo.domain.errors import quoted
+from colpo.runtime.case_report import case_report
+from colpo.store.audit.filters import Filters
+from colpo.store.monitor import control_charts
+from colpo_services.web import actions
+from colpo_services.web.calculator import Entered, calculate
+from colpo_services.web.filtering import Filtered
+from colpo_services.web.pages.reports import signed_reports
+from colpo_services.web.visit import Visitor, as_json
+from colpo_services.web.worklist_rows import Asked
+from colpo_services.web.worklists import count_work, find_worklist
+
+Limit = Annotated[int, Query(ge=1, le=500)]
+Offset = Annotated[int, Query(ge=0, le=10**9)]
+
+_REPORTS = (
+    *(accuracy.summary, accuracy.assays, shadow, confusion, risk.roc, risk.calibration),
+    *(correlation, follow_up, workload, intake),
+)
+_ACTIONS = {
+    "reviews": actions.Review,
+    "corrections": actions.Correction,
+    "histology": actions.Biopsy,
+    "acknowledgements": actions.Acknowledgement,
+    "replays": actions.Replay,
+    "dismissals": actions.Dismissal,
+}
+
+
+def _refuse_unknown(request: Request) -> None:
+    """A mistyped filter would otherwise pass the whole lab's figures off as one site's."""
+    route = request.scope["route"]
+    operation = request.app.openapi()["paths"][route.path_format][min(route.methods).lower()]
+    known = {parameter["name"] for parameter in operation.get("parameters", ())}
+    if unknown := request.query_params.keys() - known:
+        raise HTTPException(400, f"{quoted(min(unknown))} is not a parameter here: see /docs")
+
+
+def _documented(*models: type[BaseModel]) -> dict[str, Any]:
+    """The fields of what the audit reads from the address by itself."""
+    parameters = []
+    for model in models:
+        schema = model.model_json_schema()
+        for name, field in schema["properties"].items():
+            kind = field.get("anyOf", [field])[0]
+            kind = schema["$defs"][kind["$ref"].split("/")[-1]] if "$ref" in kind else kind
+            parameters.append({"name": name, "in": "query", "schema": kind})
+    return {"parameters": parameters}
+
+
+# The guard has checked the token; HTTPBearer only puts it in the OpenAPI document.
+router = APIRouter(
+    prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(_refuse_unknown)]
+)
+
+
+def _add_report(report: Callable[[Connection, Filters], Report]) -> None:
+    name = report.__name__.replace("_", "-")
+
+    @router.get(
+        f"/audit/{name}", name=name, description=report.__doc__, openapi_extra=_documented(Filters)
+    )
+    def answer(visit: Visitor, filters: Filtered) -> Response:
+        with visit.database.read() as connection:
+            return as_json(report(connection, filters))
+
+
+for _report in _REPORTS:
+    _add_report(_report)
+
+
+@router.get("/audit/trend", openapi_extra=_documented(Filters))
+def audit_trend(visit: Visitor, filters: Filtered, per: Period = "month") -> Response:
+    """Accuracy period by period."""
+    with visit.database.read() as connection:
+        return as_json(trend(connection, filters, per))
+
+
+@router.get("/audit/cases", openapi_extra=_documented(Filters, selection.Selection))
+def audit_cases(
+    visit: Visitor, filters: Filtered, limit: Limit = PAGE_SIZE, offset: Offset = 0
+) -> Response:
+    """The cases behind any count in a report, oldest first."""
+    chosen = selection.Selection.read(visit.request.query_params)
+    with visit.database.read() as connection:
+        page = selection.cases(connection, filters, chosen).page(limit, offset)
+    visit.log("view", "cases", rows=len(page["rows"]))
+    return as_json(page)
+
+
+@router.get("/control-charts")
+def charts(visit: Visitor) -> Response:
+    """The baseline, and each CUSUM's limit and series."""
+    with visit.database.read() as connection:
+        return as_json(asdict(control_charts(connection)))
+
+
+@router.get("/worklists")
+def worklists(visit: Visitor) -> Response:
+    """How much each worklist has to do."""
+    with visit.database.read() as connection:
+        return as_json(count_work(Asked(connection, visit.settings)))
+
+
+@router.get("/worklists/{name}", openapi_extra=_documented(Filters))
+def worklist(
+    visit: Visitor,
+    name: str,
+    filters: Filtered,
+    history: Annotated[bool, Query(description="What has been dealt with.")] = False,
+    limit: Limit = PAGE_SIZE,
+    offset: Offset = 0,
+) -> Response:
+    """A page of one worklist."""
+    with visit.database.read() as connection:
+        rows = find_worklist(name).rows(Asked(connection, visit.settings, filters, history))
+        page = rows.as_json(limit, offset)
+    visit.log("view", f"worklist {name}", rows=len(page["rows"]))
+    return as_json(page)
+
+
+@router.get("/cases/{specimen_id:path}")
+def case(visit: Visitor, specimen_id: str) -> Response:
+    """One case: results, triage events, what it waits for, histology."""
+    with visit.database.read() as connection:
+        report = case_report(connection, specimen_id, visit.settings)
+    if report is None:
+        raise HTTPException(404, f"nothing is stored for specimen {quoted(specimen_id)}")
+    visit.log("view", "case", specimen_id, report["patient_id"])
+    return as_json(report)
+
+
+@router.get("/patients/{patient_id:path}")
+def patient(visit: Visitor, patient_id: str) -> Response:
+    """One woman's five-year look-back."""
+    with visit.database.read() as connection:
+        report = look_back(connection, Filters(), patient_id)
+    visit.log("view", "patient", patient_id=patient_id)
+    return as_json(report)
+
+
+@router.get("/reports")
+def reports(visit: Visitor, limit: Limit = PAGE_SIZE, offset: Offset = 0) -> Response:
+    """The signed reports, newest first. Each one's file is at /reports/ID."""
+    with visit.database.read() as connection:
+        return as_json(signed_reports(connection).as_json(limit, offset))
+
+
+@router.post("/calculator")
+def calculator(visit: Visitor, entered: Entered) -> Response:
+    """What triage would say of these results. Nothing is stored."""
+    return as_json(calculate(visit, entered))
+
+
+def _add_action(name: str, kind: type[actions.Action]) -> None:
+    @router.post(f"/{name}", name=name, description=kind.__doc__, status_code=204)
+    def carry_out(visit: Visitor, action: kind) -> None:  # type: ignore[valid-type]
+        actions.Action.carry_out(action, visit)
+
+
+for _name, _kind in _ACTIONS.items():
+    _add_action(_name, _kind)

@@ -1,0 +1,40 @@
+"""What triage would say of some results. Nothing is stored or logged."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from colpo.domain.cases import assemble
+from colpo.domain.errors import ColpoError
+from colpo.domain.events import ResultEvent
+from colpo.domain.values import read_value
+from colpo.domain.vocabulary import SCREENING_ASSAYS
+from colpo.store.audit.filters import Name
+from colpo_services.web.visit import Visit
+
+
+class Entered(BaseModel):
+    """Each result as a case table's cell. An empty or missing one was not done."""
+
+    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True, extra="forbid")
+
+    pap: Name = ""
+    hpv_dna: Name = ""
+    nasba: Name = ""
+    flow: Name = ""
+    p16: Name = ""
+
+
+def calculate(visit: Visit, entered: Entered) -> dict[str, Any]:
+    """The fields of a triage event, by the model in service."""
+    now = datetime.now(UTC)
+    case = assemble(
+        ResultEvent("calculator", assay, read_value(assay, text), now)
+        for assay in SCREENING_ASSAYS
+        if (text := getattr(entered, assay))
+    )
+    if case is None:
+        raise ColpoError("enter at least one result")
+    with visit.database.read() as connection:
+        return visit.site.serving.judges(connection).active.verdict(case.evidence).fields

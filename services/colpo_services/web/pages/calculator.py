@@ -1,0 +1,28 @@
+"""The calculator. It posts, so that results stay out of addresses and browsers' histories."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Response
+
+from colpo.domain.errors import ColpoError
+from colpo_services.web.calculator import Entered, calculate
+from colpo_services.web.visit import Visitor
+
+router = APIRouter()
+
+
+class EnteredInForm(Entered, extra="ignore"):
+    """The form also sends its token."""
+
+
+@router.get("/calculator")
+def empty_form(visit: Visitor) -> Response:
+    return visit.page("calculator", entered=Entered(), triage=None)
+
+
+@router.post("/calculator")
+def filled_form(visit: Visitor, entered: Annotated[EnteredInForm, Form()]) -> Response:
+    try:
+        return visit.page("calculator", entered=entered, triage=calculate(visit, entered))
+    except ColpoError as error:
+        return visit.page("calculator", 400, entered=entered, triage=None, error=str(error))

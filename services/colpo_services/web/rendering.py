@@ -1,0 +1,52 @@
+"""The templates. Every value is escaped unless it is `Markup`."""
+
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from colpo.domain.predictions import UNVALIDATED_NOTICE
+from colpo.domain.rules import Action
+from colpo.domain.vocabulary import RESULTS, Assay
+from colpo.quality.verification import MEASURES
+from colpo_services.web import wording
+from colpo_services.web.policy import SCRIPT, STYLE
+from colpo_services.web.worklists import ALARMS
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("colpo_services.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(
+    STYLE=Markup(STYLE),
+    SCRIPT=Markup(SCRIPT),
+    UNVALIDATED_NOTICE=UNVALIDATED_NOTICE,
+    NOTICES=wording.NOTICES,
+    ACTIONS=frozenset(Action),
+    ALARMS=ALARMS,
+    MEASURES=MEASURES,
+    RESULTS={assay: list(dict.fromkeys(RESULTS[assay].values())) for assay in Assay},
+)
+_TEMPLATES.filters.update(
+    count=wording.count,
+    day=wording.day,
+    in_100=wording.in_100,
+    interval=wording.interval,
+    limits=wording.limits,
+    moment=wording.moment,
+    percent=wording.percent,
+    reason=wording.reason,
+    sentence=wording.sentence,
+    words=wording.words,
+    # In the query, as browsers would rewrite a path that ends in an id such as `..`.
+    case_url=lambda specimen_id: f"/case?{urlencode({'id': specimen_id})}",
+    patient_url=lambda patient_id: f"/patient?{urlencode({'id': patient_id})}",
+)
+
+
+def render(template: str, /, **context: object) -> str:
+    return _TEMPLATES.get_template(f"{template}.html").render(context)

@@ -1,0 +1,60 @@
+"""Browser sessions: a secret in a cookie, which ends when it is idle or old."""
+
+import secrets
+from datetime import UTC, datetime, timedelta
+
+from fastapi import Request, Response
+
+from colpo.store.access_log import write_unless_busy
+from colpo.store.accounts import Account, Credential, digest_of, extend, holder_of, issue, withdraw
+from colpo.store.database import Database
+from colpo_services.web.settings import WebSettings
+
+LONGEST = timedelta(hours=12)
+
+
+class Sessions:
+    def __init__(self, database: Database, web: WebSettings) -> None:
+        self._database = database
+        self._idle = timedelta(minutes=web.web_idle_minutes)
+        self._https = web.url.startswith("https:")
+        # Cookies ignore ports, and a demo may run beside the real thing.
+        self._cookie = f"colpo_{web.web_port}"
+
+    def secret(self, request: Request) -> str:
+        """The browser's secret. A stranger gets one too, which guards only the sign-in form."""
+        if not hasattr(request.state, "secret"):
+            request.state.secret = request.cookies.get(self._cookie) or secrets.token_urlsafe(32)
+        return str(request.state.secret)
+
+    def form_token(self, request: Request) -> str:
+        """What only Colpo's own pages know, and so what no other site can post."""
+        return digest_of(f"form {self.secret(request)}")
+
+    def account(self, request: Request) -> Account | None:
+        secret = self.secret(request)
+        with self._database.read() as connection:
+            holder = holder_of(connection, secret, Credential.SESSION)
+        if holder is None or holder.until is None:
+            return None
+        until = min(datetime.now(UTC) + self._idle, holder.since + LONGEST)
+        if until - holder.until > self._idle / 60:  # Most requests need no write.
+            write_unless_busy(self._database, lambda connection: extend(connection, secret, until))
+        return holder.account
+
+    def start(self, request: Request, response: Response, name: str) -> None:
+        with self._database.write() as connection:
+            withdraw(connection, self.secret(request))
+            request.state.secret = issue(connection, name, Credential.SESSION, self._idle)
+        self.remember(request, response)
+
+    def remember(self, request: Request, response: Response) -> None:
+        secure = self._https or request.url.scheme == "https"
+        response.set_cookie(
+            self._cookie, self.secret(request), httponly=True, samesite="lax", secure=secure
+        )
+
+    def end(self, request: Request, response: Response) -> None:
+        with self._database.write() as connection:
+            withdraw(connection, self.secret(request))
+        response.delete_cookie(self._cookie)

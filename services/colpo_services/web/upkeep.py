@@ -1,0 +1,64 @@
+"""The web service's background work. It needs the database; Redis may come and go."""
+
+import logging
+import threading
+from contextlib import suppress
+
+import redis
+from sqlalchemy.exc import SQLAlchemyError
+
+from colpo.bus.heartbeats import Heartbeat, living
+from colpo.bus.streams import connect
+from colpo.domain.errors import ColpoError
+from colpo.settings import Settings
+from colpo.store.access_log import collect_spooled
+from colpo.store.database import Database
+from colpo.store.schema import check_schema
+
+logger = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 1
+_BEHIND_THE_PAGES = ("ingest", "score", "monitor")
+
+
+class Upkeep(threading.Thread):
+    """Moves spooled log entries in, and beats for as long as the database answers."""
+
+    def __init__(self, database: Database, settings: Settings) -> None:
+        super().__init__(daemon=True)
+        # For the overview, as empty lists must not pass for a quiet day.
+        self.trouble: str | None = None
+        self._database, self._settings = database, settings
+        self._stopping = threading.Event()
+        self._bus: tuple[redis.Redis, Heartbeat] | None = None
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                check_schema(self._database)
+                self.trouble = self._beat()
+                collect_spooled(self._database)
+            except (ColpoError, SQLAlchemyError, OSError) as error:
+                logger.warning("cannot use the database", extra={"error": type(error).__name__})
+            self._stopping.wait(_PAUSE_SECONDS)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.join(3 * _PAUSE_SECONDS)
+        if bus := self._bus:
+            with suppress(redis.RedisError):
+                bus[1].stop()
+
+    def _beat(self) -> str | None:
+        try:
+            if self._bus is None:
+                client = connect(self._settings.redis_address())
+                self._bus = client, Heartbeat(client, "web")
+            client, heartbeat = self._bus
+            heartbeat.beat()
+            working = {instance.service for instance in living(client)}
+        except (ColpoError, redis.RedisError):
+            self._bus = None  # An embedded server may come back at another address.
+            return "Redis is not answering, so no new result can arrive."
+        missing = [service for service in _BEHIND_THE_PAGES if service not in working]
+        return f"Not running: {', '.join(missing)}." if missing else None

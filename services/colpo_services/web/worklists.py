@@ -1,0 +1,139 @@
+"""The worklists, from the most pressing to the least."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from typing import Literal, NamedTuple
+
+from fastapi import HTTPException
+
+from colpo.audit import worklists as audited
+from colpo.domain.alerts import AlertKind
+from colpo_services.web.lists import Rows
+from colpo_services.web.worklist_rows import Asked, alert_rows, audit_rows, held_rows, open_rows
+
+ALARMS = (AlertKind.SENSITIVITY_DROP, AlertKind.SPECIFICITY_DROP, AlertKind.ASSAY_SHIFT)
+CHASE_AGAIN = timedelta(days=60)
+
+_ALERT = ("raised_at", "specimen_id", "patient_id", "message")
+_SCREEN = ("specimen_id", "patient_id", "collected_at", "pap", "hpv_dna")
+
+
+class Worklist(NamedTuple):
+    name: str
+    title: str
+    purpose: str
+    kind: Literal["alerts", "held", "open", "audit"]
+    shown: tuple[str, ...]
+    source: Callable[[Asked, str], Rows]
+
+    def rows(self, asked: Asked) -> Rows:
+        return self.source(asked, self.name)
+
+
+_WORKLISTS = (
+    Worklist(
+        "urgent",
+        "Urgent findings",
+        "High-grade cytology or HPV 16/18 that no referral carries yet, and referrals that were"
+        " withdrawn. Make sure that the woman's clinician knows, then acknowledge.",
+        "alerts",
+        _ALERT,
+        partial(alert_rows, (AlertKind.URGENT_FINDING, AlertKind.REFERRAL_WITHDRAWN)),
+    ),
+    Worklist(
+        "alarms",
+        "Alarms",
+        "Sensitivity, specificity or an assay's positivity has left the lab's baseline."
+        " Look into the cases, then acknowledge with what you found.",
+        "alerts",
+        ("raised_at", "kind", "message"),
+        partial(alert_rows, ALARMS),
+    ),
+    Worklist(
+        "conflicts",
+        "Conflicts",
+        "Results that disagree, or two patients on one specimen. Open the case and record a"
+        " correction: acknowledging alone does not settle it.",
+        "alerts",
+        _ALERT,
+        partial(alert_rows, (AlertKind.CONFLICT,)),
+    ),
+    Worklist(
+        "held",
+        "Held input",
+        "Input that could not be used. Replay it once the sender's mapping is mended, or record"
+        " the result on its case and dismiss it.",
+        "held",
+        ("held_at", "specimen_id", "format", "cause"),
+        held_rows,
+    ),
+    Worklist(
+        "undelivered",
+        "Undelivered",
+        "Events that have not reached the lab's system. Pass them on another way, then acknowledge.",
+        "alerts",
+        _ALERT,
+        partial(alert_rows, (AlertKind.UNDELIVERED,)),
+    ),
+    Worklist(
+        "overdue",
+        "Overdue cases",
+        "Cases that reached their deadline with an assay missing, and were triaged without it.",
+        "alerts",
+        _ALERT,
+        partial(alert_rows, (AlertKind.OVERDUE,)),
+    ),
+    Worklist(
+        "missed",
+        "Missed CIN2+",
+        "Screens that did not refer, where CIN2+ was found within five years. Cancers come first.",
+        "audit",
+        (*_SCREEN, "action", "eventual_histology", "eventual_biopsied_at"),
+        partial(audit_rows, audited.missed),
+    ),
+    Worklist(
+        "discrepancies",
+        "Discrepancies",
+        "Cytology and histology two or more grades apart. Under-calls come first.",
+        "audit",
+        (*_SCREEN, "action", "histology", "biopsied_at"),
+        partial(audit_rows, audited.discrepancies),
+    ),
+    Worklist(
+        "follow-up",
+        "Referred, no follow-up",
+        "Women referred to colposcopy who have no diagnosis, longest wait first. A reviewed case"
+        f" comes back after {CHASE_AGAIN.days} days if she still has none.",
+        "audit",
+        (*_SCREEN, "cin2_plus_risk", "days_since"),
+        partial(audit_rows, audited.without_follow_up, lasting=CHASE_AGAIN),
+    ),
+    Worklist(
+        "unmatched",
+        "Unmatched histology",
+        "Histology that is the outcome of no screen, often through a mistyped patient id.",
+        "audit",
+        ("specimen_id", "patient_id", "collected_at", "histology", "cause"),
+        partial(audit_rows, audited.unmatched),
+    ),
+    Worklist(
+        "open",
+        "Open cases",
+        "Cases that wait for an assay, oldest first. Each leaves when its last result arrives.",
+        "open",
+        ("specimen_id", "patient_id", "age_days", "deadline", "results", "waiting_for"),
+        open_rows,
+    ),
+)
+WORKLISTS = {worklist.name: worklist for worklist in _WORKLISTS}
+
+
+def find_worklist(name: str) -> Worklist:
+    if name not in WORKLISTS:
+        raise HTTPException(404, f"the worklists are {', '.join(WORKLISTS)}")
+    return WORKLISTS[name]
+
+
+def count_work(asked: Asked) -> dict[str, int]:
+    return {name: worklist.rows(asked).total for name, worklist in WORKLISTS.items()}
