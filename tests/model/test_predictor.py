@@ -94,7 +94,7 @@ def test_cases_with_the_same_features_name_their_own_findings():
     ("cells", "unfamiliar"),
     [
         (("NILM", "16, 18, 31, 33, 45", "18, 33, 45", "negative", "positive"), True),
-        (("carcinoma", *NEGATIVES), True),
+        (("carcinoma", "6", *NEGATIVES[:3]), True),
         (("NILM", "18, 33, 45, 51, 58"), True),
         (("NILM",), False),
         (("HSIL", "other_hr", "positive"), False),

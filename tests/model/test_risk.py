@@ -21,7 +21,8 @@ def wayward_model(seed):
     random = np.random.default_rng(seed)
     weights = random.exponential(0.7, (len(SUBSETS), len(TERMS)))
     frequencies = {name: random.uniform(0.01, 0.4) for name in bundled_model().risk.frequencies}
-    return RiskModel(random.normal(-4, 2, len(SUBSETS)), weights, frequencies, Calibration(1, 0.7))
+    intercepts, coverage = random.normal(-4, 2, len(SUBSETS)), np.ones(len(SUBSETS))
+    return RiskModel(intercepts, weights, coverage, frequencies, Calibration(1, 0.7))
 
 
 @pytest.fixture(scope="module", params=["bundled", "wayward"])

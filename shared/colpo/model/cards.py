@@ -24,10 +24,12 @@ def entry(card: object, *path: str) -> Any:
 def card_lines(card: Card) -> Iterator[tuple[str, str]]:
     yield from _data_lines("Trained on", card.get("trained_on"))
     if isinstance(settings := card.get("settings"), dict):
-        yield "Settings", ", ".join(f"{name} {value}" for name, value in settings.items())
+        yield "Settings", _listed(settings)
     if parent := entry(card, "recalibration", "parent"):
         yield "Recalibrated from", f"model {parent}"
         yield from _data_lines("Recalibrated on", entry(card, "recalibration", "on"))
+    if isinstance(before := entry(card, "recalibration", "before"), dict):
+        yield "  before", _listed(before)
     if folds := entry(card, "evaluation", "folds"):
         repeats, source = (entry(card, "evaluation", key) for key in ("repeats", "source"))
         yield "Cross-validation", f"{folds} folds, {repeats} repeats, on {source}; 95% intervals"
@@ -51,8 +53,10 @@ def figure(card: Card, *path: str) -> str:
 
 def fitted_on(card: Card, sha256: str) -> bool:
     """Whether these very cases trained or recalibrated the model."""
-    data = card.get("trained_on"), entry(card, "recalibration", "on")
-    return any(entry(each, "sha256") == sha256 for each in data)
+    return sha256 in (
+        entry(card, "trained_on", "sha256"),
+        entry(card, "recalibration", "on", "sha256"),
+    )
 
 
 def _data_lines(label: str, data: object) -> Iterator[tuple[str, str]]:
@@ -62,6 +66,10 @@ def _data_lines(label: str, data: object) -> Iterator[tuple[str, str]]:
     for key in ("sha256", "caution"):
         if value := entry(data, key):
             yield f"  {key}", str(value)
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in values.items())
 
 
 def _data(data: object) -> str:

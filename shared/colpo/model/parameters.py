@@ -29,7 +29,14 @@ class Parameters(NamedTuple):
 
     def as_data(self) -> dict[str, Any]:
         risk = self.risk
-        by_subset = zip(_SUBSET_NAMES, risk.intercepts.tolist(), risk.weights.tolist(), strict=True)
+        subsets = {
+            name: {
+                "intercept": float(risk.intercepts[number]),
+                "weights": risk.weights[number].tolist(),
+                "coverage": float(risk.coverage[number]),
+            }
+            for number, name in enumerate(_SUBSET_NAMES)
+        }
         return {
             "card": self.card,
             "features": list(FEATURES),
@@ -42,7 +49,7 @@ class Parameters(NamedTuple):
             "mlp": {"layers": [layer.tolist() for layer in self.mlp.layers]},
             "risk": {
                 "terms": list(TERMS),
-                "subsets": {name: {"intercept": a, "weights": b} for name, a, b in by_subset},
+                "subsets": subsets,
                 "genotype_frequencies": risk.frequencies,
                 "calibration": risk.calibration._asdict(),
             },
@@ -88,15 +95,14 @@ def _read_mlp(data: dict[str, Any]) -> MLP:
 def _read_risk(data: dict[str, Any]) -> RiskModel:
     _require(data["terms"] == list(TERMS), "its risk has unknown terms")
     subsets = [data["subsets"][name] for name in _SUBSET_NAMES]
-    [intercepts] = _matrix([[subset["intercept"] for subset in subsets]])
+    intercepts, coverage = _matrix([[each["intercept"], each["coverage"]] for each in subsets]).T
     weights = _matrix([subset["weights"] for subset in subsets], len(TERMS))
-    calibration = Calibration(**data["calibration"])
-    [(_, slope)] = _matrix([calibration])
+    [(intercept, slope)] = _matrix([Calibration(**data["calibration"])]).tolist()
     _require(weights.min() >= 0 and slope > 0, "a positive finding would lower its risk")
     _require(weights.max() <= _LARGEST_RISK_WEIGHT, "a weight of its risk is out of range")
     frequencies = {name: float(data["genotype_frequencies"][name]) for name in GENOTYPE_BITS}
     _require(all(0 < share < 1 for share in frequencies.values()), "a frequency is no share")
-    return RiskModel(intercepts, weights, frequencies, Calibration(*map(float, calibration)))
+    return RiskModel(intercepts, weights, coverage, frequencies, Calibration(intercept, slope))
 
 
 def _matrix(rows: object, columns: int | None = None) -> Floats:

@@ -3,6 +3,8 @@
 from functools import cached_property, lru_cache
 from typing import Any
 
+import orjson
+
 from colpo.domain.findings import Finding, Results
 from colpo.domain.predictions import Driver, Prediction
 from colpo.model.cases import GRADES
@@ -32,7 +34,9 @@ class Model:
         return checksum(self.parameters.as_data())[:12]
 
     def with_card(self, **entries: Any) -> "Model":
-        return Model(self.parameters._replace(card=self.card | entries))
+        # Through JSON, so that the card is now what its file will give back.
+        card = orjson.loads(orjson.dumps(self.card | entries, option=orjson.OPT_SERIALIZE_NUMPY))
+        return Model(self.parameters._replace(card=card))
 
     def predict(self, results: Results) -> Prediction | None:
         if (pattern := pattern_of(results)) is None:

@@ -5,7 +5,7 @@ the model of the assays that it has, and what a pooled result leaves open is ave
 """
 
 from functools import lru_cache
-from math import log, tanh
+from math import tanh
 from typing import NamedTuple
 
 import numpy as np
@@ -52,14 +52,17 @@ class RiskModel:
         self,
         intercepts: Floats,
         weights: Floats,
+        coverage: Floats,
         frequencies: dict[str, float],
         calibration: Calibration = UNCHANGED,
     ) -> None:
         self.intercepts = intercepts  # By subset.
         self.weights = weights  # By subset and term.
+        self.coverage = coverage  # By subset: the share of the training cases that had it.
         self.frequencies = frequencies
         self.calibration = calibration
         self._intercepts: list[float] = intercepts.tolist()
+        self._bounded_by = [_bounding_assays(subset, coverage) for subset in range(len(SUBSETS))]
         self._points = lru_cache(maxsize=16_384)(self._points_of)
         self.log_odds = lru_cache(maxsize=65_536)(self._log_odds)
 
@@ -68,7 +71,9 @@ class RiskModel:
         return 0.5 + 0.5 * tanh(0.5 * (intercept + slope * self.log_odds(pattern)))
 
     def calibrated(self, calibration: Calibration) -> "RiskModel":
-        return RiskModel(self.intercepts, self.weights, self.frequencies, calibration)
+        return RiskModel(
+            self.intercepts, self.weights, self.coverage, self.frequencies, calibration
+        )
 
     def _log_odds(self, pattern: Pattern) -> float:
         """Before calibration."""
@@ -77,11 +82,10 @@ class RiskModel:
         points = [self._points(reading)[subset] for reading in pattern if reading]
         value = self._intercepts[subset] + sum(points)
         # The subsets were fitted apart. This keeps "not done" between negative and positive.
-        for place, reading in enumerate(pattern):
-            if reading is None:
-                least = self.log_odds(replaced(pattern, place, _NEGATIVE))
-                most = self.log_odds(replaced(pattern, place, _POSITIVE[place]))
-                value = min(max(value, least), most)
+        for place in self._bounded_by[subset]:
+            least = self.log_odds(replaced(pattern, place, _NEGATIVE))
+            most = self.log_odds(replaced(pattern, place, _POSITIVE[place]))
+            value = min(max(value, least), most)
         return value
 
     def _points_of(self, reading: Reading) -> list[float]:
@@ -95,8 +99,12 @@ class RiskModel:
         return points
 
 
-def logit(share: float) -> float:
-    return log(share / (1 - share))
+def _bounding_assays(subset: int, coverage: Floats) -> list[int]:
+    """The missing assays that nearly every training case had. Others were done on chosen women,
+    whose risk sets no bounds for the rest.
+    """
+    missing = (place for place in range(len(ASSAY_BITS)) if not subset >> place & 1)
+    return [place for place in missing if coverage[subset | 1 << place] >= 0.9 * coverage[subset]]
 
 
 def replaced(pattern: Pattern, place: int, reading: Reading | None) -> Pattern:

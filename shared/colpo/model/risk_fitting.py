@@ -22,15 +22,17 @@ def fit_risk(cases: LabelledCases) -> RiskModel:
     frequencies = _genotype_frequencies(patterns, outcomes[:, 0])
     terms = _expected_terms(patterns, frequencies)
     done = np.array([[reading is not None for reading in pattern] for pattern in patterns])
-    intercepts, weights = np.zeros(len(SUBSETS)), np.zeros((len(SUBSETS), len(TERMS)))
+    intercepts, coverage = np.zeros((2, len(SUBSETS)))
+    weights = np.zeros((len(SUBSETS), len(TERMS)))
     for number, assays in enumerate(SUBSETS):
         rows = done[:, [assay in assays for assay in ASSAY_BITS]].all(axis=1)
+        coverage[number] = outcomes[rows].sum() / outcomes.sum()
         seen = sum(ASSAY_BITS[assay] for assay in assays)
         columns = np.array([bool(mask & seen) for mask in TERMS.values()])
         intercepts[number], weights[number, columns] = fit_logistic(
             terms[rows][:, columns], outcomes[rows], _PRIOR_SD[columns]
         )
-    return RiskModel(intercepts.round(6), weights.round(6), frequencies)
+    return RiskModel(intercepts.round(6), weights.round(6), coverage.round(6), frequencies)
 
 
 def outcomes_by_pattern(cases: LabelledCases) -> tuple[list[Pattern], Floats]:

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from colpo.domain.errors import ColpoError
 from colpo.model.cases import GRADES, LabelledCases
 from colpo.model.hybrid import HybridClassifier
-from colpo.model.networks import MLP, PAPER_SIGMA, PAPER_TOPOLOGY, goes_to_mlp
+from colpo.model.networks import ASC_US, MLP, PAP_COLUMN, PAPER_SIGMA, PAPER_TOPOLOGY
 from colpo.model.parameters import Parameters
 from colpo.model.predictor import Model
 from colpo.model.risk_fitting import fit_risk
@@ -18,7 +18,7 @@ from colpo.model.tally import Tally
 LEAST_CASES = 200
 LEAST_OF_A_CLASS = 5
 LEAST_CIN2_PLUS = 20
-LEAST_FOR_A_NETWORK = 20
+LEAST_OF_A_PAP = 20
 
 
 class TrainingSettings(NamedTuple):
@@ -64,9 +64,10 @@ def _needs(typed: LabelledCases) -> Iterator[tuple[str, int, int]]:
     for grade, count in typed.count_grades().items():
         yield f"with histology {grade}", count, LEAST_OF_A_CLASS
     yield "with CIN2+", int(typed.cin2_plus.sum()), LEAST_CIN2_PLUS
-    asc_us = int(goes_to_mlp(typed.features()).sum())
-    yield "with an ASC-US Pap", asc_us, LEAST_FOR_A_NETWORK
-    yield "with another Pap", len(typed) - asc_us, LEAST_FOR_A_NETWORK
+    paps = typed.features()[:, PAP_COLUMN]
+    yield "with a NILM Pap", int((paps < ASC_US).sum()), LEAST_OF_A_PAP
+    yield "with an ASC-US Pap", int((paps == ASC_US).sum()), LEAST_OF_A_PAP
+    yield "with a Pap of LSIL or worse", int((paps > ASC_US).sum()), LEAST_OF_A_PAP
 
 
 def _train_mlp(typed: LabelledCases, settings: TrainingSettings) -> MLP:

@@ -91,7 +91,7 @@ def record_decision(
     evidence: dict[str, Any] | None = None,
 ) -> None:
     row = ModelDecision(kind, model_id, by, datetime.now(UTC), note, None)._asdict()
-    shown = orjson.dumps(evidence).decode() if evidence else None
+    shown = orjson.dumps(evidence, option=orjson.OPT_SERIALIZE_NUMPY).decode() if evidence else None
     connection.execute(insert(model_decisions).values(row | {"evidence": shown}))
 
 

@@ -26,5 +26,5 @@ def save_panels_plot(rows: Sequence[PanelFigures], title: str, cost: str, path: 
     accuracy.grid(color="0.93")
     costs.set(xlabel=cost)
     legend = "Blue: no other panel has a higher AUC for the same cost or less"
-    figure.suptitle(f"{title}\n{legend}", parse_math=False)
+    figure.suptitle(f"{title}\n{legend}", parse_math=False, fontsize="medium")
     figure.savefig(path)

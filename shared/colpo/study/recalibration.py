@@ -1,7 +1,5 @@
 """A model's risk fitted to another population, as a new model. The order of cases stays."""
 
-from typing import Any
-
 import numpy as np
 
 from colpo.domain.errors import ColpoError
@@ -10,7 +8,6 @@ from colpo.model.predictor import Model
 from colpo.model.risk import Calibration
 from colpo.model.risk_fitting import fit_logistic, outcomes_by_pattern
 from colpo.model.training import LEAST_CIN2_PLUS
-from colpo.study import measures
 
 _SLOPE_PRIOR_SD = 10.0
 # Flatter than this, the risk would be much the same for every woman.
@@ -29,7 +26,12 @@ def recalibrate(model: Model, cases: LabelledCases) -> Model:
         )
     calibration = Calibration(round(intercept, 6), round(float(slope), 6))
     card = {key: value for key, value in model.card.items() if key != "evaluation"}
-    card["recalibration"] = {"parent": model.id, "on": cases.describe(), **calibration._asdict()}
+    card["recalibration"] = {
+        "parent": model.id,
+        "on": cases.describe(),
+        "before": _match(model, cases),
+        **calibration._asdict(),
+    }
     return Model(model.parameters._replace(risk=model.risk.calibrated(calibration), card=card))
 
 
@@ -43,13 +45,17 @@ def require_enough(cases: LabelledCases) -> None:
         )
 
 
-def fit_to(model: Model, cases: LabelledCases) -> dict[str, Any]:
-    """How well a model's risk matches these cases as it stands."""
+def _match(model: Model, cases: LabelledCases) -> dict[str, float]:
+    """How well a model's risk fits these cases as it stands."""
     cases = cases.scorable()
     predictions = filter(None, map(model.predict, cases.distinct))
     risks = np.array([prediction.cin2_plus_risk for prediction in predictions])[cases.kinds]
+    columns = {
+        "mean_risk": risks,
+        "observed": cases.cin2_plus,
+        "brier": (risks - cases.cin2_plus) ** 2,
+    }
     return {
-        "mean_risk": float(np.average(risks, weights=cases.weights)),
-        "observed": float(np.average(cases.cin2_plus, weights=cases.weights)),
-        "brier": measures.brier(cases, risks[None]).estimate,
+        name: round(float(np.average(column, weights=cases.weights)), 4)
+        for name, column in columns.items()
     }

@@ -79,6 +79,7 @@ def preview(
             specimen_ids[row], grade, fields["cin2_plus_risk"], weight, fields["results"]
         )
 
+    worst_first = sorted(np.flatnonzero(spared).tolist(), key=lambda row: -cases.grades[row])
     data = cases.describe()
     return Preview(
         model.id,
@@ -91,7 +92,7 @@ def preview(
         count(spared & diseased),
         count(~referred & diseased),
         _rate(cases, spared),
-        [listed(row) for row in sorted(np.flatnonzero(spared), key=lambda row: -cases.grades[row])],
+        [listed(row) for row in worst_first],
     )
 
 

@@ -8,10 +8,11 @@ import typer
 from colpo.domain.errors import ColpoError
 from colpo.domain.predictions import UNVALIDATED_NOTICE
 from colpo.host.folders import private_draft
-from colpo.model.cards import card_lines, figure, origin
+from colpo.model.cards import card_lines, entry, figure, origin
 from colpo.model.files import bundled_model, read_model, to_json
 from colpo.model.predictor import Model
 from colpo.runtime import registry
+from colpo.settings import Settings
 from colpo.store.models import DecisionKind, decisions
 from colpo.store.schema import open_database
 from colpo_services.cli.console import (
@@ -38,13 +39,13 @@ def list_models(as_json: JsonOption = False) -> None:
         print_json(entries)
         return
     fields = ["id", "role", "validated", "data", "cross-validated AUC", "added_at", "added_by"]
-    print_records((entry | _summary(entry) for entry in entries), fields)
+    print_records((each | _summary(each) for each in entries), fields)
 
 
 def show(name: ModelArgument = registry.ACTIVE, as_json: JsonOption = False) -> None:
     """Show a model's card and the decisions about it. MODEL may also be a model file."""
-    if Path(name).is_file():
-        model = read_model(Path(name))
+    if Path(name).is_file() or (name == registry.BUNDLED and not _has_registry()):
+        model = bundled_model() if name == registry.BUNDLED else read_model(Path(name))
         report: dict[str, Any] = {"id": model.id, "card": model.card}
     else:
         with open_database().read() as connection:
@@ -131,10 +132,15 @@ def check_destination(file: Path) -> None:
 def print_card(model: Model, role: str | None = None, validated: bool = False) -> None:
     standing = ", ".join(filter(None, [role, "validated" if validated else "not validated"]))
     print_table([f"Model {model.id}", standing], card_lines(model.card))
-    if "reconstructed" in origin(model.card):
+    if entry(model.card, "trained_on", "reconstructed"):
         out.print(RECONSTRUCTED_NOTICE)
 
 
-def _summary(entry: dict[str, Any]) -> dict[str, str]:
-    data = ("bundled: " if entry["bundled"] else "") + origin(entry["card"])
-    return {"data": data, "cross-validated AUC": figure(entry["card"], "scores", "risk", "auc")}
+def _has_registry() -> bool:
+    settings = Settings.load()
+    return bool(settings.database_url) or settings.embedded_database.exists()
+
+
+def _summary(listed: dict[str, Any]) -> dict[str, str]:
+    data = ("bundled: " if listed["bundled"] else "") + origin(listed["card"])
+    return {"data": data, "cross-validated AUC": figure(listed["card"], "scores", "risk", "auc")}

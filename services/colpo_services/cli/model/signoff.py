@@ -98,7 +98,7 @@ def _print_preview(found: "Preview", every: bool) -> None:
         "  missed either way": found.cin2_plus_missed_either_way,
     }
     data = found.data
-    source = printable(data["source"])
+    source = data["source"]
     out.print(f"Model {found.model_id} on {source}, referring at {found.risk_threshold:g} or more")
     print_table(
         [f"Of {data['cases']:,} cases", "with histology", "women they stand for"],

@@ -12,7 +12,7 @@ from colpo.domain.errors import ColpoError
 from colpo.domain.vocabulary import GRADE_OF
 from colpo.model.cases import LabelledCase, LabelledCases
 from colpo.model.files import bundled_model
-from colpo_services.cli.console import err
+from colpo_services.cli.console import err, printable
 
 AUDIT = "audit"
 REFERENCE = "reference"
@@ -53,7 +53,7 @@ def open_source(source: str) -> Iterator[Source]:
     elif kind == REFERENCE:
         yield _reference(detail or "default")
     else:
-        yield Source(Path(source).name, _table(Path(source)))
+        yield Source(printable(Path(source).name), _table(Path(source)))
 
 
 def _reference(assumptions: str) -> Source:

@@ -1,0 +1,61 @@
+"""The risk stage's cross-validated accuracy on the reference cohort. Nothing here is timed."""
+
+import sys
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from colpo.domain.vocabulary import SCREENING_ASSAYS
+from colpo.model.cohort import assumption_names, reference_cohort
+from colpo.model.features import FEATURES, pattern_of
+from colpo.model.risk import SUBSETS
+from colpo.model.risk_fitting import fit_risk
+from colpo.model.training import train
+from colpo.study import measures
+from colpo.study.crossvalidation import cross_validate
+from colpo.study.evaluation import evaluate
+from colpo.study.splitting import Folds
+
+
+def subset_aucs(cases, plan):
+    """For each subset: the risk's AUC, and that of a plain logistic model of its features alone."""
+    calls = cross_validate(cases, _fit_and_call, plan)
+    aucs = {name: measures.auc(cases, scores).estimate for name, scores in calls.items()}
+    return {assays: (aucs["ours", assays], aucs["alone", assays]) for assays in SUBSETS[1:]}
+
+
+def _fit_and_call(training, cases):
+    risk, calls = fit_risk(training), {}
+    patterns = [pattern_of(results) for results in cases.distinct]
+    for assays in SUBSETS[1:]:
+        kept = [assay in assays for assay in SCREENING_ASSAYS]
+        seen = [tuple(r if k else None for r, k in zip(p, kept, strict=True)) for p in patterns]
+        calls["ours", assays] = np.array([risk.risk(pattern) for pattern in seen])[cases.kinds]
+        columns = [name[:3] in {assay[:3] for assay in assays} for name in FEATURES]
+        alone = LogisticRegression().fit(training.features()[:, columns], training.cin2_plus)
+        calls["alone", assays] = alone.predict_proba(cases.features()[:, columns])[:, 1]
+    return calls
+
+
+def _print_assumptions(plan):
+    print("| Assumptions | AUC | Brier | Sensitivity | Co-test's | Needless colposcopies spared |")
+    print("|---|---|---|---|---|---|")
+    for name in assumption_names():
+        found = evaluate(reference_cohort(name), train, plan).cross_validated
+        risk, rules = found.scores["risk"], found.rules
+        shares = [risk.auc, risk.brier, rules["action_if_validated"].sensitivity]
+        cells = " | ".join(f"{s.estimate:.3f}" for s in [*shares, rules["co_test"].sensitivity])
+        print(f"| `{name}` | {cells} | {found.needless_colposcopies_spared:.0%} |")
+
+
+def _print_subsets(plan):
+    print("| Assays | AUC | Logistic model of these alone | Difference |\n|---|---|---|---|")
+    for assays, (ours, alone) in subset_aucs(reference_cohort(), plan).items():
+        print(f"| {', '.join(assays)} | {ours:.3f} | {alone:.3f} | {ours - alone:+.4f} |")
+
+
+if __name__ == "__main__":
+    folds = Folds(repeats=1) if "--quick" in sys.argv else Folds()
+    _print_assumptions(folds)
+    print()
+    _print_subsets(folds)

@@ -1,0 +1,200 @@
+"""The registry as a lab uses it: through its commands, with the pipeline's own scoring."""
+
+import csv
+import json
+
+import pytest
+from sqlalchemy import event, select, text
+from sqlalchemy.exc import DBAPIError
+
+from colpo.model.cohort import CohortRow, cohort_rows, reference_cohort
+from colpo.model.files import bundled_model, read_model, to_json
+from colpo.model.training import TrainingSettings, train
+from colpo.runtime.serving import Serving
+from colpo.store.tables import predictions, verdicts
+from tests.support.pipeline import event as result
+from tests.support.pipeline import feed, posted, screen
+
+BUNDLED = bundled_model().id
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+# High-risk HPV with ASC-US and no biomarker: the guideline refers her, and the model would not.
+SPARABLE = {"pap": "ASC-US", "hpv_dna": "66"}
+
+
+@pytest.fixture(scope="module")
+def model_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "own.json"
+    path.write_text(to_json(train(reference_cohort("another-draw"), TrainingSettings(0.5))))
+    return path
+
+
+@pytest.fixture
+def model(colpo):
+    def call(*arguments, refused=None):
+        done = colpo.call("model", *map(str, arguments))
+        assert done.returncode == bool(refused), done.stderr
+        assert (refused or "") in done.stderr
+        return json.loads(done.stdout) if "--json" in arguments else done.stdout
+
+    return call
+
+
+def write_table(path, rows):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([CohortRow._fields, *rows])
+    return path
+
+
+def examined(name, histology, **results):
+    biopsy = [result("histology", histology, f"B-{name}", 48, patient_id=name)] if histology else []
+    return [*screen(name, patient_id=name, **results), *biopsy]
+
+
+def triaged(database, specimen_id, **results):
+    feed(database, screen(specimen_id, patient_id=specimen_id, **results))
+    return posted(database)[0][-1]
+
+
+def test_a_running_worker_follows_activation_there_and_back(model, database, model_file):
+    own, serving = read_model(model_file).id, Serving()
+
+    def active():
+        with database.read() as connection:
+            return serving.judges(connection).active.model.id
+
+    model("import", model_file)
+    assert active() == BUNDLED
+    assert f"colpo model activate {BUNDLED}" in model("activate", own[:6], "--note", "trial")
+    assert active() == own == triaged(database, "S1")["model"]["id"]
+    assert {m["id"]: m["role"] for m in model("list", "--json")} == {BUNDLED: None, own: "active"}
+    model("activate", "bundled")
+    assert active() == BUNDLED
+    assert [(d["kind"], d["note"]) for d in model("show", own, "--json")["decisions"]] == [
+        ("activate", "trial")
+    ]
+
+
+def test_serving_asks_once_when_nothing_changed(model, database):
+    model("activate", "bundled")
+    serving, statements = Serving(), []
+    with database.read() as connection:
+        first = serving.judges(connection)
+        event.listen(connection, "before_cursor_execute", lambda *call: statements.append(call[2]))
+        assert serving.judges(connection) is first
+    assert len(statements) == 1
+
+
+def test_a_shadow_is_recorded_and_never_published(model, database, model_file):
+    own = read_model(model_file).id
+    model("import", model_file)
+    model("shadow", "bundled", refused="cannot shadow itself")
+    model("shadow", own)
+    assert own not in json.dumps(triaged(database, "S1"))
+    model("shadow", "--off")
+    triaged(database, "S2")
+    model("shadow", "--off", refused="no model runs")
+    shadows = predictions.join(verdicts, verdicts.c.id == predictions.c.shadow_verdict_id)
+    with database.read() as connection:
+        query = select(predictions.c.specimen_id, verdicts.c.model_id).select_from(shadows)
+        assert connection.execute(query).all() == [("S1", own)]
+
+
+def test_only_a_signed_model_spares_a_referral(model, database):
+    outcomes = {"A": "CIN3", "B": "negative", "C": "CIN1", "D": None, "E": None, "F": None}
+    feed(database, [e for name, h in outcomes.items() for e in examined(name, h, **SPARABLE)])
+    feed(database, examined("G", "CIN2", pap="HSIL") + examined("H", "CIN2"))
+    preview = model("preview", "--json")
+    assert preview["referrals"] == {"verified": 4, "weighted": 7}
+    assert preview["referrals_spared"] == {"verified": 3, "weighted": 6}
+    assert preview["cin2_plus_missed"] == {"verified": 1, "weighted": 2}
+    assert preview["cin2_plus_missed_either_way"] == {"verified": 1, "weighted": 1}
+    assert [case["specimen_id"] for case in preview["spared"]] == ["A", "C", "B"]
+
+    model("validate", "active", "--by", " ", "--yes", refused="name of a person")
+    model("validate", "active", "--by", "QA lead", refused="nothing was signed")
+    model("validate", "active", "--by", "QA lead", "--on", "reference", "--yes", refused="made-up")
+    assert triaged(database, "S1", **SPARABLE)["action"] == "colposcopy"
+
+    preview = model("preview", "--json")
+    assert "CIN2/3" in model("validate", "active", "--by", "QA lead", "--yes")
+    signed = triaged(database, "S2", **SPARABLE)
+    assert (signed["action"], signed["model"]["validated"]) == ("surveillance", True)
+    [decision] = model("show", "--json")["decisions"]
+    assert decision["decided_by"] == "QA lead"
+    assert decision["evidence"] == {key: preview[key] for key in preview.keys() - {"spared"}}
+
+    model("revoke", "active")
+    assert triaged(database, "S3", **SPARABLE)["action"] == "colposcopy"
+    model("revoke", "active", refused="not validated")
+
+
+@pytest.mark.parametrize("table", ["models", "model_decisions"])
+def test_the_database_refuses_to_change_the_registry(model, database, table):
+    model("activate", "bundled")
+    for change in (f"UPDATE {table} SET id = id", f"DELETE FROM {table}"):
+        with pytest.raises(DBAPIError, match="append-only"), database.write() as connection:
+            connection.execute(text(change))
+
+
+@on_sqlite
+def test_a_table_trains_a_model_that_can_leave_and_come_back(model, tmp_path):
+    table = write_table(tmp_path / "cases.csv", cohort_rows("another-draw")[:400])
+    trained = model("train", table, "--sigma", "0.5", "--hidden", "4", "--json")
+    assert trained["card"]["settings"] == {"sigma": 0.5, "hidden_layers": [4], "seed": 0}
+    assert trained["card"]["trained_on"]["source"] == "cases.csv"
+    assert "AUC of the risk" in model("show", trained["id"])
+    assert [m["validated"] or m["role"] for m in model("list", "--json")] == ["active", None]
+    model("export", trained["id"], table, refused="left as it is")
+    model("export", trained["id"], tmp_path / "model.json")
+    assert model("show", tmp_path / "model.json", "--json") == trained
+    assert "already" in model("import", tmp_path / "model.json")
+    assert model("preview", trained["id"], "--on", table, "--json")["on_training_cases"]
+
+
+@on_sqlite
+def test_a_lab_with_few_biopsies_recalibrates_on_its_weighted_audit(model, database):
+    model("recalibrate", refused="no cases with histology")
+    high = {"pap": "HSIL", "hpv_dna": "16", "flow": 3}
+    events = [examined(f"H{n}", "CIN3" if n < 25 else "CIN1", **high) for n in range(50)]
+    events += [examined(f"N{n}", None if n % 4 else "negative") for n in range(100)]
+    feed(database, [each for case in events for each in case])
+    made = model("recalibrate", "--json")
+    assert made["card"]["recalibration"]["before"]["observed"] == pytest.approx(25 / 150, abs=1e-4)
+    model("activate", made["id"])
+    assert triaged(database, "S1", **high)["cin2_plus_risk"] == pytest.approx(0.5, abs=0.03)
+    model("recalibrate", "--on", "audit:2030-01-01..", refused="no cases")
+
+
+@on_sqlite
+def test_mistakes_get_one_clear_line(model, tmp_path):
+    rows = cohort_rows()
+    saved = write_table(tmp_path / "saved.csv", rows)
+    misread = write_table(tmp_path / "misread.csv", [rows[0], rows[1]._replace(pap="LSIL?")])
+    for arguments, cause in [
+        (["train", write_table(tmp_path / "few.csv", rows[:60])], "(it has 60)"),
+        (["train", write_table(tmp_path / "twice.csv", rows[:2] * 2)], "lines 2 and 4"),
+        (["train", misread], "line 3"),
+        (["train", tmp_path / "absent.csv"], "absent.csv"),
+        (["train", saved, "--hidden", "11,0"], "--hidden"),
+        (["train", saved, "--hidden", "900"], "limit is 3,000"),
+        (["train", saved, "--sigma", "nan"], "--sigma"),
+        (["train", saved, "--out", saved], "left as it is"),
+        (["train", "audit:2025"], "period"),
+        (["recalibrate", "--on", saved], "these very cases"),
+        (["validate", "bundled", "--on", saved, "--by", "QA lead", "--yes"], "made-up"),
+        (["activate", "0000"], "no model has the id"),
+        (["activate", ""], "no model has the id"),
+        (["shadow"], "name the model"),
+        (["import", saved], "not a Colpo model file"),
+        (["panels", "--price", "pap=3"], "missing for hpv_dna, nasba, flow, p16"),
+        (["panels", "--price", "pap=-3"], "not a price"),
+        (["panels", "--price", "x-ray=3"], "name each of"),
+        (["panels", "--plot", saved], ".png"),
+    ]:
+        model(*arguments, refused=cause)
+    assert len(model("list", "--json")) == 1
+
+
+def test_the_bundled_card_needs_no_database(bare_colpo, data_dir):
+    assert "reconstructed" in bare_colpo.call("model", "show", "bundled").stdout
+    assert not (data_dir / "colpo.sqlite").exists()
