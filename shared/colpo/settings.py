@@ -1,8 +1,10 @@
 """Settings, read from `COLPO_*` environment variables."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 from platformdirs import user_data_path
 from pydantic import Field, ValidationError
@@ -21,7 +23,8 @@ class Environment(BaseSettings):
     @classmethod
     def load(cls) -> Self:
         try:
-            return cls()
+            # A file there, such as `colpo_database_url`, stands for the variable of its name.
+            return cls(_secrets_dir=os.environ.get("COLPO_SECRETS_DIR") or None)
         except ValidationError as error:
             fault = error.errors(include_input=False)[0]
             name = f"COLPO_{fault['loc'][0]}: ".upper() if fault["loc"] else ""
@@ -53,7 +56,7 @@ class Settings(Environment):
         return self.data_dir / "redis-url"
 
     def database_address(self) -> str:
-        return self.database_url or f"sqlite:///{self.embedded_database}"
+        return self.database_url or f"sqlite:///{quote(str(self.embedded_database))}"
 
     def redis_address(self) -> str:
         if self.redis_url:

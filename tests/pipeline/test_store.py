@@ -106,3 +106,10 @@ def test_trimming_keeps_what_any_group_has_yet_to_acknowledge(redis):
     assert kept() == ids[2:]
     trim(redis, "s", keep=timedelta(seconds=1))
     assert kept() == ids[4:]
+
+
+@pytest.mark.parametrize(("entry_bytes", "fewest", "most"), [(200, 2000, 2000), (100_000, 3, 10)])
+def test_large_entries_are_read_in_small_batches(redis, entry_bytes, fewest, most):
+    for _ in range(50):
+        redis.xadd("s", {"payload": b"x" * entry_bytes})
+    assert fewest <= Membership(redis, "s", "g").fitting_count(2000, 1_000_000) <= most

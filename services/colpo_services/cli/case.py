@@ -8,6 +8,7 @@ from colpo.domain.errors import ColpoError, quoted
 from colpo.domain.predictions import UNVALIDATED_NOTICE
 from colpo.runtime.case_report import case_report
 from colpo.settings import Settings
+from colpo.store.audit.linking import catch_up
 from colpo.store.schema import open_database
 from colpo_services.cli.console import (
     JsonOption,
@@ -29,7 +30,9 @@ def run(
 ) -> None:
     """Show one case: results, triage events, what it waits for, histology."""
     settings = Settings.load()
-    with open_database(settings).read() as connection:
+    database = open_database(settings)
+    catch_up(database)
+    with database.read() as connection:
         report = case_report(connection, specimen_id, settings)
     if report is None:
         raise ColpoError(f"nothing is stored for specimen {quoted(specimen_id)}")
@@ -64,6 +67,15 @@ def _show_outlook(report: dict[str, Any]) -> None:
     out.print(
         f"Waiting for {', '.join(report['waiting_for'])}, until {report['deadline']:%Y-%m-%d}."
     )
+    outlook = report["outlook"]
+    if outlook["lowest_risk"] is not None:
+        lowest, highest = outlook["lowest_risk"], outlook["highest_risk"]
+        out.print(f"The CIN2+ risk will be between {lowest:.1%} and {highest:.1%}.")
+    actions = " or ".join(outlook["actions"])
+    if outlook["action_could_change"]:
+        out.print(f"The action could still be {actions}.")
+    else:
+        out.print(f"Whatever those results are, the action will be {actions}.")
 
 
 def _show_triage(events: list[dict[str, Any]]) -> None:

@@ -9,26 +9,26 @@ from faststream.redis import RedisBroker, StreamSub
 from colpo.bus.groups import Membership
 from colpo.bus.streams import TIMEOUT_SECONDS
 
-BATCH_SIZE = 2000
-
 Handler = Callable[[Sequence[bytes], Sequence[Mapping[bytes, bytes]]], None]
 
 
-def subscribed_broker(url: str, membership: Membership, handle: Handler) -> RedisBroker:
+def subscribed_broker(
+    url: str, membership: Membership, batch_size: int, handle: Handler
+) -> RedisBroker:
     """A broker, not yet started, that calls `handle` with each batch's ids and entries."""
     broker = RedisBroker(
         url,
-        protocol=2,
         socket_timeout=TIMEOUT_SECONDS,
         apply_types=False,
-        logger=None,  # It would log each batch, and exceptions that quote patient data.
+        # It would log each batch, and exceptions that quote patient data.
+        logger=None,  # type: ignore[arg-type]
     )
     stream = StreamSub(
         membership.stream,
         group=membership.group,
         consumer=membership.consumer,
         batch=True,
-        max_records=BATCH_SIZE,
+        max_records=batch_size,
         polling_interval=2000,
     )
 

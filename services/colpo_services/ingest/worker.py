@@ -21,10 +21,14 @@ from colpo.bus.streams import INGEST_GROUP, RESULTS
 from colpo.bus.trimming import trim
 from colpo.runtime.service import Service, Stopped, is_outage, wait_for_servers
 from colpo_services.ingest.storing import store
-from colpo_services.ingest.subscriber import BATCH_SIZE, subscribed_broker
+from colpo_services.ingest.subscriber import subscribed_broker
 
 logger = logging.getLogger(__name__)
 
+MOST_ENTRIES = 2000
+MOST_BYTES = (
+    16 * 1024 * 1024
+)  # Held messages can be large, and a backlog of them must not fill memory.
 ABANDONED_AFTER_SECONDS = 5.0
 UPKEEP_SECONDS = 2.0
 
@@ -33,6 +37,7 @@ class IngestWorker:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._membership = Membership(service.redis, RESULTS, INGEST_GROUP)
+        self._batch_size = MOST_ENTRIES
         self._failure: BaseException | None = None
 
     def run(self) -> None:
@@ -43,7 +48,7 @@ class IngestWorker:
             try:
                 self._keep_up()
                 asyncio.run(self._consume())
-                self._handle_entries(self._membership.own_pending(BATCH_SIZE))
+                self._handle_entries(self._membership.own_pending(self._batch_size))
             except (RedisError, DBAPIError, TimeoutError) as error:
                 if not (is_outage(error) or is_lost_group(error) or type(error) is TimeoutError):
                     raise
@@ -51,10 +56,10 @@ class IngestWorker:
                 service.stopping.wait(0.5)
 
     async def _consume(self) -> None:
-        """Until told to stop, or until anything fails: FastStream would only log it and go on."""
+        """Until a stop, a new batch size or any failure, which FastStream would only log."""
         self._failure = None
-        url = self._service.settings.redis_address()
-        broker = subscribed_broker(url, self._membership, self._handle_or_fail)
+        url, batch_size = self._service.settings.redis_address(), self._batch_size
+        broker = subscribed_broker(url, self._membership, batch_size, self._handle_or_fail)
         try:
             await broker.start()
             upkeep_due = time.monotonic() + UPKEEP_SECONDS
@@ -63,6 +68,8 @@ class IngestWorker:
                 if time.monotonic() >= upkeep_due:
                     self._keep_up()
                     upkeep_due = time.monotonic() + UPKEEP_SECONDS
+                if self._batch_size != batch_size:
+                    break
         finally:
             await broker.stop()
         if self._failure:
@@ -94,7 +101,8 @@ class IngestWorker:
     def _keep_up(self) -> None:
         """Take over what a dead worker left, trim the stream, and show that all is well."""
         self._membership.probe()
-        for entries in self._membership.abandoned(ABANDONED_AFTER_SECONDS, BATCH_SIZE):
+        self._batch_size = self._membership.fitting_count(MOST_ENTRIES, MOST_BYTES)
+        for entries in self._membership.abandoned(ABANDONED_AFTER_SECONDS, self._batch_size):
             self._handle_entries(entries)
         self._membership.forget_departed()
         trim(self._service.redis, RESULTS)

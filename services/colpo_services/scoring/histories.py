@@ -17,7 +17,7 @@ class Histories:
     ) -> None:
         self.to_judge_again: set[str] = set()
         self._batch = batch
-        named = {each.patient_id for each in (*batch.values(), *states)}
+        named = {case.patient_id for case in batch.values()} | {s.patient_id for s in states}
         self._screens = screens_of(connection, [patient for patient in named if patient])
         self._cases = self._load(connection)
 

@@ -1,9 +1,7 @@
-"""The scoring worker's loop: triage first, and the chores when no case waits."""
+"""The scoring worker's loop: triage first, and link the audit when there is a lull."""
 
 import time
 from datetime import UTC, datetime, timedelta
-
-from colpo.runtime.serving import Serving
 
 from colpo.bus.doorbell import Doorbell
 from colpo.bus.streams import ALERTS, TRIAGE
@@ -11,13 +9,14 @@ from colpo.bus.trimming import trim
 from colpo.domain.panels import Panel
 from colpo.runtime.publishing import publish_outbox
 from colpo.runtime.service import Service, wait_for_servers
+from colpo.runtime.serving import Serving
 from colpo.store import jobs
 from colpo.store.audit.linking import link_queued
 from colpo.store.database import Database
 from colpo_services.scoring.triage import triage_cases
 
-CHORE_SECONDS = 1.0
-TRIM_SECONDS = 60.0
+LULL_SECONDS = 1.0
+CHORE_SECONDS = 10.0
 
 
 def triage_queued(
@@ -37,19 +36,25 @@ class ScoringWorker:
         self._service = service
         self._serving = Serving(service.settings.risk_threshold)
         self._doorbell = Doorbell(service.redis)
-        self._chores_due = self._trim_due = 0.0
+        self._more_to_triage = self._more_to_link = False
+        self._chores_due = 0.0
 
     def run(self) -> None:
         wait_for_servers(self._service)
         self._service.repeat(self._round)
 
     def _round(self) -> None:
-        service = self._service
-        rung = self._doorbell.wait(max(0.0, self._chores_due - time.monotonic()))
-        if rung or self._cases_wait():
-            triage_queued(service.database, self._serving, service.panel)
-            publish_outbox(service.database, service.redis)
-        if time.monotonic() >= self._chores_due and not self._cases_wait():
+        database = self._service.database
+        busy = self._more_to_triage or self._more_to_link
+        rung = self._doorbell.wait(0 if busy else LULL_SECONDS)
+        if rung or self._more_to_triage or self._cases_wait():
+            triage_queued(database, self._serving, self._service.panel)
+            publish_outbox(database, self._service.redis)
+            self._more_to_triage, self._more_to_link = self._cases_wait(), False
+        else:
+            publish_outbox(database, self._service.redis)  # What others posted or a crash left.
+            self._more_to_link = link_queued(database)
+        if time.monotonic() >= self._chores_due:
             self._do_chores()
 
     def _cases_wait(self) -> bool:
@@ -58,12 +63,7 @@ class ScoringWorker:
 
     def _do_chores(self) -> None:
         service = self._service
-        publish_outbox(service.database, service.redis)  # What a crashed process left behind.
-        if time.monotonic() >= self._trim_due:
-            for stream in (TRIAGE, ALERTS):
-                trim(service.redis, stream, timedelta(days=service.settings.retention_days))
-            self._trim_due = time.monotonic() + TRIM_SECONDS
-        link_queued(service.database)
-        with service.database.read() as connection:
-            more = jobs.is_queued(connection, jobs.Job.LINK)
-        self._chores_due = time.monotonic() + (0 if more else CHORE_SECONDS)
+        for stream in (TRIAGE, ALERTS):
+            trim(service.redis, stream, timedelta(days=service.settings.retention_days))
+        link_queued(service.database)  # So that the audit moves on even without a lull.
+        self._chores_due = time.monotonic() + CHORE_SECONDS

@@ -11,7 +11,7 @@ def ring(redis: Redis) -> None:
 
 class Doorbell:
     def __init__(self, redis: Redis) -> None:
-        self._listener = redis.pubsub()  # type: ignore[no-untyped-call]
+        self._listener = redis.pubsub()
 
     def wait(self, seconds: float) -> bool:
         """Whether it has rung since the last call, or rings in that time."""

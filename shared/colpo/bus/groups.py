@@ -45,6 +45,18 @@ class Membership:
     def acknowledge(self, entry_ids: Sequence[bytes]) -> None:
         self.redis.xack(self.stream, self.group, *entry_ids)
 
+    def fitting_count(self, most_entries: int, most_bytes: int) -> int:
+        """How many entries to read at once, going by the size of those that wait."""
+        with self.redis.pipeline(transaction=False) as pipeline:
+            pipeline.memory_usage(self.stream)
+            pipeline.xlen(self.stream)
+            size, length = pipeline.execute()
+        count = most_entries
+        # By halves, so that the answer seldom changes.
+        while count > 1 and (size or 0) * min(count, length) > most_bytes * length:
+            count //= 2
+        return count
+
     def own_pending(self, count: int) -> list[Entry]:
         return self._read("0", count)
 
@@ -55,7 +67,7 @@ class Membership:
             reply = self.redis.xautoclaim(
                 self.stream, self.group, self.consumer, idle, cursor, count
             )
-            cursor, entries = cast(list[Any], reply)[:2]
+            cursor, entries = reply[:2]
             if entries:
                 yield entries
 

@@ -1,7 +1,7 @@
 """Keeping the streams short, without ever dropping what a group has yet to acknowledge."""
 
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any
 
 from redis import Redis
 
@@ -13,7 +13,7 @@ def trim(redis: Redis, stream: str, keep: timedelta | None = None) -> None:
     """
     if not redis.exists(stream):
         return
-    groups = cast(list[dict[str, Any]], redis.xinfo_groups(stream))
+    groups = redis.xinfo_groups(stream)
     floors = [_oldest_needed(redis, stream, group) for group in groups]
     if keep is not None:
         floors.append((max(0, int((redis.time()[0] - keep.total_seconds()) * 1000)), 0))
@@ -24,6 +24,6 @@ def trim(redis: Redis, stream: str, keep: timedelta | None = None) -> None:
 
 def _oldest_needed(redis: Redis, stream: str, group: dict[str, Any]) -> tuple[int, int]:
     # Pending entries are looked up last: whatever is delivered meanwhile is newer than both.
-    pending = cast(dict[str, Any], redis.xpending(stream, group["name"]))
+    pending = redis.xpending(stream, group["name"])
     milliseconds, sequence = (pending["min"] or group["last-delivered-id"]).split(b"-")
     return int(milliseconds), int(sequence)

@@ -2,18 +2,24 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
 
 import orjson
 from sqlalchemy import Connection
 
-from colpo.domain.cases import assemble
+from colpo.domain.cases import Case, assemble
 from colpo.domain.events import ResultEvent
+from colpo.domain.history import history_reasons
 from colpo.domain.precedence import counts, standing
+from colpo.domain.rules import Circumstances
 from colpo.domain.vocabulary import Assay
+from colpo.model.outlook import outlook
+from colpo.runtime.serving import Serving
 from colpo.settings import Settings
 from colpo.store.alerts import alerts_of
-from colpo.store.cases import find_case, oldest_open
+from colpo.store.audit.outcomes import outcome_of
+from colpo.store.cases import find_case, oldest_open, specimens_of_patient
 from colpo.store.held import list_held
 from colpo.store.predictions import triage_events_of
 from colpo.store.results import events_of
@@ -29,7 +35,10 @@ def case_report(
         return None
     case, row = assemble(events), find_case(connection, specimen_id)
     outstanding = settings.required_panel.outstanding(case.evidence) if case else []
-    state = "complete" if not outstanding else "closed" if row and row["overdue"] else "open"
+    is_open = bool(row and outstanding and not row["overdue"])
+    state = "open" if is_open else "closed" if outstanding else "complete"
+    outcome = outcome_of(connection, specimen_id)
+    biopsies = events_of(connection, {specimen_id, *(b.specimen_id for b in outcome.biopsies)})
     return {
         "specimen_id": specimen_id,
         "patient_id": case and case.patient_id,
@@ -38,11 +47,17 @@ def case_report(
         "state": state if case else "no screening result",
         "results": case.evidence.as_text() if case else {},
         "waiting_for": outstanding,
-        "deadline": _deadline(row["opened_at"], settings) if row and state == "open" else None,
-        "outlook": None,
+        "deadline": _deadline(row["opened_at"], settings) if row and is_open else None,
+        "outlook": _outlook(connection, case, bool(held), settings) if case and is_open else None,
         "events": _timeline([event for event in events if event.assay is not Assay.HISTOLOGY]),
         "triage": [orjson.loads(e.to_json()) for e in triage_events_of(connection, specimen_id)],
-        "histology": _timeline([event for event in events if event.assay is Assay.HISTOLOGY]),
+        "histology": [
+            report
+            for own in biopsies.values()
+            for report in _timeline([event for event in own if event.assay is Assay.HISTOLOGY])
+        ],
+        "outcome": outcome.counting and outcome.counting.histology,
+        "audited_revision": outcome.revision,
         "alerts": [dict(alert) for alert in alerts_of(connection, specimen_id)],
         "held": [{name: item[name] for name in ("id", "cause", "held_at")} for item in held],
     }
@@ -67,6 +82,22 @@ def open_cases(
         for specimen_id, opened_at in opened.items()
         if (case := assemble(events[specimen_id]))
     ]
+
+
+def _outlook(connection: Connection, case: Case, held: bool, settings: Settings) -> dict[str, Any]:
+    """What the outstanding results could still do to the risk and the action."""
+    screens = specimens_of_patient(connection, case.patient_id) if case.patient_id else []
+    others = events_of(connection, [screen.specimen_id for screen in screens]).values()
+    history = history_reasons(case, filter(None, map(assemble, others)))
+    return outlook(
+        _serving(settings.risk_threshold).judges(connection).active,
+        case.evidence,
+        settings.required_panel.outstanding(case.evidence),
+        Circumstances(held_input=held, history=history),
+    ).as_data()
+
+
+_serving = cache(Serving)
 
 
 def _deadline(opened_at: datetime, settings: Settings) -> datetime:

@@ -8,10 +8,18 @@ import logging
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
 
 import orjson
+from pydantic import Field
+
+from colpo.settings import Environment
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
+
+
+class LogSettings(Environment):
+    log_level: Annotated[str, Field(pattern="(?i)^(debug|info|warning|error)$")] = "info"
 
 
 class _JsonFormatter(logging.Formatter):
@@ -41,4 +49,4 @@ def start_logging(service: str) -> None:
     handler.setFormatter(_JsonFormatter(service))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     for package in ("colpo", "colpo_services"):
-        logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger(package).setLevel(LogSettings.load().log_level.upper())

@@ -1,5 +1,6 @@
 """A service's life: wait out outages, stop between rounds of work, and exit 1 on anything else."""
 
+import gc
 import logging
 import signal
 import threading
@@ -75,6 +76,9 @@ class Service:
 def running(name: str) -> Iterator[Service]:
     """Set a service up in the main thread: `with running("score") as service: ...`."""
     start_logging(name)
+    # A batch is many short-lived tuples with no cycles: by default they are searched over and over.
+    gc.freeze()
+    gc.set_threshold(50_000)
     service = Service(name, Settings.load())
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: service.stopping.set())

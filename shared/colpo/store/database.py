@@ -10,7 +10,14 @@ from sqlalchemy.exc import ArgumentError
 
 from colpo.domain.errors import ColpoError
 
-_SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "cache_size=-32768")
+_SQLITE_PRAGMAS = (
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "foreign_keys=ON",
+    "cache_size=-32768",
+    "wal_autocheckpoint=8192",
+    "journal_size_limit=67108864",
+)
 
 
 class Database:

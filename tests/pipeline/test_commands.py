@@ -1,0 +1,91 @@
+"""The commands that look at and mend the record."""
+
+import subprocess
+import sys
+
+import orjson
+import pytest
+
+from colpo.domain.events import Held
+from colpo.domain.validation import read_json
+from tests.support.pipeline import event, feed, posted, screen, settle
+
+
+def json_of(done):
+    assert done.returncode == 0, done.stderr
+    return orjson.loads(done.stdout)
+
+
+def test_case_shows_results_triage_and_linked_histology(colpo, database):
+    feed(database, [*screen("[red]S1"), event("pap", "HSIL", "[red]S1", 1, status="corrected")])
+    feed(database, [event("histology", "CIN III", "B1", hour=500)])
+    report = json_of(colpo.call("case", "[red]S1", "--json"))
+    assert (report["state"], report["outcome"]) == ("complete", "CIN3")
+    assert [each["specimen_id"] for each in report["histology"]] == ["B1"]
+    assert [e["meaning"] for e in report["events"] if not e["counts"]] == ["NILM"]
+    shown = colpo.call("case", "[red]S1").stdout
+    for text in ("Specimen [red]S1, patient P1", "colposcopy", "CIN3", "not clinically validated"):
+        assert text in shown
+
+
+def test_an_open_case_shows_what_could_still_happen(colpo, database):
+    feed(database, [*screen("S1", hpv_dna=None), *screen("S2", pap="HSIL", p16=None)])
+    undecided, decided = (json_of(colpo.call("case", key, "--json")) for key in ("S1", "S2"))
+    assert undecided["waiting_for"] == ["hpv_dna"]
+    assert undecided["outlook"]["actions"] == ["colposcopy", "surveillance", "routine"]
+    assert 0 < decided["outlook"]["lowest_risk"] < decided["outlook"]["highest_risk"] < 1
+    assert "the action will be colposcopy" in colpo.call("case", "S2").stdout
+    assert [each["specimen_id"] for each in json_of(colpo.call("open", "--json"))] == ["S1", "S2"]
+    assert "1 of 2 open cases" in colpo.call("open", "--limit", 1).stdout
+
+
+def test_an_alert_is_open_until_it_is_acknowledged(colpo, database):
+    feed(database, [event("pap", "HSIL")])
+    [alert] = json_of(colpo.call("alerts", "list", "--kind", "urgent_finding", "--json"))
+    assert colpo.call("alerts", "acknowledge", alert["event_id"], "--by", "qa").returncode == 0
+    assert "No open alerts" in colpo.call("alerts", "list").stdout
+    assert json_of(colpo.call("case", "S1", "--json"))["alerts"][0]["acknowledged_by"] == "qa"
+
+
+def test_held_input_is_replayed_only_if_it_can_now_be_read(colpo, database):
+    *first, fifth = screen()
+    junk = read_json(fifth.to_json().replace(b"negative", b"\\u001b[2J"))
+    feed(database, [*first, Held(fifth.to_json(), "a passing fault", "S1"), junk])
+    assert "\x1b" not in colpo.call("held", "list").stdout
+
+    done = colpo.call("held", "replay", "--all")
+    assert (done.returncode, done.stdout) == (1, "Replayed 1 of 2.\n")
+    [left] = json_of(colpo.call("held", "list", "--json"))
+    assert colpo.call("held", "show", left["id"]).stdout.encode() == junk.payload
+    settle(database)
+    assert colpo.call("held", "dismiss", left["id"], "--note", "noise").returncode == 0
+    settle(database)
+    assert [each["action"] for each in posted(database)[0]] == ["review", "routine"]
+    assert json_of(colpo.call("alerts", "list", "--json")) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "said"),
+    [
+        (["case", "nobody"], {}, "nothing is stored for specimen 'nobody'"),
+        (["held", "dismiss"], {}, "--all"),
+        (["held", "replay", "9"], {}, "no held input has the id 9"),
+        (["alerts", "acknowledge", "x"], {}, "no open alert"),
+        (["republish", "--since", "Monday"], {}, "'Monday' is not a time"),
+        (["open"], {"COLPO_RISK_THRESHOLD": "10"}, "COLPO_RISK_THRESHOLD"),
+        (["open"], {"COLPO_DATABASE_URL": "mysql://localhost/x"}, "COLPO_DATABASE_URL"),
+    ],
+)
+def test_a_mistake_gets_one_line(colpo, arguments, env, said):
+    done = colpo.call(*arguments, env=env)
+    assert done.returncode == 1
+    assert said in done.stderr
+    assert len(done.stderr.splitlines()) == 1
+
+
+def test_help_imports_neither_the_scientific_stack_nor_the_servers_clients():
+    command = [sys.executable, "-X", "importtime", "-m", "colpo_services", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "scipy", "sklearn", "sqlalchemy", "redis", "faststream"}
