@@ -14,6 +14,7 @@ from colpo.runtime.corrections import record_correction
 from colpo.runtime.deadlines import close_overdue
 from colpo.runtime.serving import Serving
 from colpo.settings import Settings
+from colpo.store.alerts import open_alerts
 from colpo.store.held import list_held, resolve
 from colpo.store.intake import record
 from colpo_services.scoring.worker import triage_queued
@@ -134,6 +135,14 @@ def test_the_former_patient_is_told_first_and_sees_no_results(database, step):
 def test_an_urgent_finding_that_no_referral_carries_raises_one_alert(step, events):
     raised = [said for each in events + events for said in step(each)]
     assert raised.count("urgent_finding") == 1
+
+
+def test_an_urgent_alert_closes_when_its_referral_goes_out_and_not_before(database, step):
+    *first, fifth = screen(hpv_dna="16")
+    for items, still_open in ((first[:2], 1), (first[2:], 1), ([fifth], 0)):
+        step(*items)
+        with database.read() as connection:
+            assert len(open_alerts(connection)) == still_open
 
 
 def test_a_referral_needs_no_urgent_alert(step):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 
-from colpo.runtime.serving import Judges
 from sqlalchemy import Connection
 
 from colpo.domain import case_alerts
@@ -15,10 +14,11 @@ from colpo.domain.cases import Case, assemble
 from colpo.domain.events import ResultEvent, fingerprint
 from colpo.domain.panels import Panel
 from colpo.domain.revisions import Issued, revise
-from colpo.domain.rules import Action, Circumstances, Decision
+from colpo.domain.rules import URGENT_REASONS, Action, Circumstances, Decision
 from colpo.domain.triage import TriageEvent
+from colpo.runtime.serving import Judges
 from colpo.store import jobs
-from colpo.store.alerts import raise_alerts
+from colpo.store.alerts import close_urgent_findings, raise_alerts
 from colpo.store.cases import CaseState, lock_cases, save_cases
 from colpo.store.held import named_by_held
 from colpo.store.predictions import NewPrediction, issue, last_issued
@@ -53,6 +53,7 @@ def triage_cases(
 
     save_cases(connection, changed)
     issue(connection, batch.predictions)
+    close_urgent_findings(connection, batch.referred, now)
     raise_alerts(connection, batch.alerts, now)
     jobs.queue(connection, jobs.Job.SCORE, histories.to_judge_again)
     jobs.queue(connection, jobs.Job.LINK, batch.triaged)
@@ -66,6 +67,7 @@ class _Batch:
     predictions: list[NewPrediction] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     triaged: list[str] = field(default_factory=list)
+    referred: list[str] = field(default_factory=list)
 
     def judge(
         self,
@@ -85,6 +87,8 @@ class _Batch:
         if last or not waiting:
             changed = judged_on != state.judged_on
             decision, revision = self._triage(case, circumstances, changed, last, revision)
+        if decision and state.judged_on is not None and URGENT_REASONS & set(decision.reasons):
+            self.referred.append(case.specimen_id)
         self._alert(case, events, decision)
         if outstanding and state.overdue:
             self.alerts.append(case_alerts.overdue(case, outstanding))

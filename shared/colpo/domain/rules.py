@@ -45,6 +45,9 @@ class Reason(StrEnum):
     NO_ABNORMAL_FINDING = "no_abnormal_finding"
 
 
+URGENT_REASONS = frozenset({Reason.HIGH_GRADE_PAP, Reason.HPV_16_18})
+
+
 class Circumstances(NamedTuple):
     """What bears on the action besides the case's own results."""
 

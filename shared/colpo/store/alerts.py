@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Executable, RowMapping, func, select, update
 from colpo.domain.alerts import ALERT_FIELDS, Alert, AlertKind, alert_json
 from colpo.domain.errors import ColpoError, quoted
 from colpo.store import outbox
-from colpo.store.batches import dialect_of, insert_batch, packed
+from colpo.store.batches import among, dialect_of, insert_batch, packed
 from colpo.store.tables import alerts
 
 _OPEN = alerts.c.acknowledged_at.is_(None)
@@ -63,6 +63,17 @@ def acknowledge(connection: Connection, event_id: str, by: str, note: str | None
     statement = update(alerts).where(alerts.c.event_id == event_id, _OPEN).values(signed)
     if not connection.execute(statement).rowcount:
         raise ColpoError(f"no open alert has the id {quoted(event_id)}")
+
+
+def close_urgent_findings(
+    connection: Connection, specimen_ids: Collection[str], now: datetime
+) -> None:
+    """Their referrals have gone out, so these findings need nobody's attention any more."""
+    if specimen_ids:
+        referred = among(dialect_of(connection), alerts.c.specimen_id)
+        urgent = update(alerts).where(referred, alerts.c.kind == AlertKind.URGENT_FINDING, _OPEN)
+        signed = {"acknowledged_by": "colpo", "acknowledged_at": now, "note": "referral issued"}
+        connection.execute(urgent.values(signed), packed(specimen_ids))
 
 
 @cache
