@@ -128,6 +128,12 @@ def test_an_ack_keeps_the_senders_delimiters_and_bytes():
     assert b"\rMSA#AE#\xe91#a!F!b\r" in reply
 
 
+def test_a_control_id_goes_back_as_it_came():
+    for start in (b"MSH|^~\\&", b"MSH|^~"):
+        reply = write_ack(start + b"|||||||ORU^R01|a^b\\F\\|P|2.5", Answer("AA", "0"))
+        assert reply.endswith(b"\rMSA|AA|a^b\\F\\\r")
+
+
 @given(st.binary(max_size=40), st.sampled_from([b"", b"MSH", b"MSH|", b"MSH|^~\\&|"]))
 def test_anything_can_be_answered(rest, start):
     reply = write_ack(start + rest, Answer("AE", "100", "broken"))

@@ -7,6 +7,7 @@ from redis import Redis, RedisError
 from colpo.bus.sending import send
 from colpo.domain.errors import ColpoError, Unusable
 from colpo.domain.events import Held
+from colpo.formats.hl7v2.header import read_header, rejection
 from colpo.formats.mapping import Mappings
 from colpo.formats.outbound.acks import Answer, write_ack
 from colpo.formats.reading import read_message
@@ -40,15 +41,19 @@ class Hl7Intake:
             return Answer("AR", "207", "not stored, as Redis is down or full: send it again")
         except (ColpoError, OSError) as error:  # A mapping is faulty.
             return Answer("AR", "207", f"not stored: {error}")
+        except Exception as error:
+            logger.exception("a reader failed")
+            return Answer("AR", "207", f"not stored: Colpo failed on it ({type(error).__name__})")
 
     def _store(self, message: bytes) -> Answer:
-        from colpo.formats.hl7v2.header import read_header, rejection
-
         try:
             header = read_header(message)
         except Unusable as error:
             send(self._redis, [Held(message, str(error), format="hl7")])
             return Answer("AE", "100", str(error))
+        # One ACK answers one header, and only that one is checked.
+        if message.count(f"MSH{header.separators}".encode("latin-1")) > 1:
+            return Answer("AR", "100", "send each message in an MLLP frame of its own")
         mapping = self._mappings.for_hl7(header.application, header.facility)
         if rejected := rejection(header, mapping):
             return Answer("AR", *rejected)

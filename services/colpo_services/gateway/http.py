@@ -1,5 +1,6 @@
 """HTTP/1.1 by way of h11, on the same listener and under the same limits as MLLP."""
 
+import logging
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from colpo.domain.errors import ColpoError
 from colpo.domain.events import MAX_MESSAGE_BYTES
 from colpo.formats.outbound.fhir import MEDIA_TYPE, Issue, write_outcome
 from colpo_services.gateway.peer import Crowded, OverLimit, Peer, Stalled, TooLarge
+
+logger = logging.getLogger(__name__)
 
 RETRY_SOON = ("Retry-After", "5")
 
@@ -79,6 +82,11 @@ class Conversation:
         except h11.RemoteProtocolError as error:
             cause = f"not a sound HTTP request: {str(error).partition(':')[0]}"
             return HttpRefusal(error.error_status_hint, "structure", cause).response
+        except OSError:
+            raise
+        except Exception:
+            logger.exception("a request failed")
+            return HttpRefusal(500, "exception", "not stored: Colpo failed on it").response
 
     def _read_head(self) -> Request:
         self._wants_body = True

@@ -1,15 +1,15 @@
 """HL7 v2 acknowledgements, in original mode: writing ours and reading a receiver's."""
 
-import re
 import secrets
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from colpo.domain.errors import Unusable
+from colpo.formats.hl7v2.header import read_header
 from colpo.formats.outbound.hl7_text import DELIMITERS, escaped, segment, timestamp
 
 # Latin-1 keeps every byte, so the sender's fields go back exactly as they came.
 _BYTES = "latin-1"
-_HEADER = re.compile(rb"MSH([!-/:-@\[-`{-~])[!-/:-@\[-`{-~]{4}[^\r\n]*")
 _HEADER_BYTES = 8192
 _TEXT_LENGTH = 80  # Of MSA-3, which version 2.7 withdrew.
 _CAUSE_LENGTH = 199  # Of a component of ERR-1.
@@ -70,9 +70,9 @@ def write_ack(message: bytes, answer: Answer) -> bytes:
 
 def read_ack(message: bytes) -> Ack | None:
     """None if the message is no acknowledgement."""
-    separator = _header_fields(message)[1]
-    lines = re.split("[\r\n]", message.decode(errors="replace"))
-    segments = [line.split(separator) for line in lines]
+    separator = _header_fields(message)[1].encode(_BYTES)
+    parts = (line.split(separator) for line in message.splitlines())
+    segments = [[cell.decode(errors="replace") for cell in cells] for cells in parts]
     answer = next((fields[1:] for fields in segments if fields[0] == "MSA"), None)
     if answer is None:
         return None
@@ -82,14 +82,16 @@ def read_ack(message: bytes) -> Ack | None:
 
 
 def _header_fields(message: bytes) -> dict[int, str]:
-    found = _HEADER.search(message, 0, _HEADER_BYTES)
-    if found is None or found[1] in found[0][4:8]:
-        return {1: DELIMITERS[0], 2: DELIMITERS[1:]}
-    separator = found[1].decode(_BYTES)
-    line = re.sub(
-        "[\x0b\x1c]", "", found[0].decode(_BYTES)
-    )  # These would break the answer's frame.
-    return {1: separator} | dict(enumerate(line.split(separator)[1:], 2))
+    """MSH by field number, still escaped: a sender matches MSA-2 to its id byte for byte."""
+    standard = {1: DELIMITERS[0], 2: DELIMITERS[1:]}
+    try:
+        separators = read_header(message).separators
+    except Unusable:
+        return standard
+    line = message[message.index(b"MSH") : _HEADER_BYTES].splitlines()[0]
+    unframed = line.translate(None, b"\x0b\x1c").decode(_BYTES)
+    fields = {1: separators[0]} | dict(enumerate(unframed.split(separators[0])[1:], 2))
+    return fields if len(separators) >= len(DELIMITERS) else fields | standard
 
 
 def _error(answer: Answer, delimiters: str, version: str) -> dict[int, str]:
