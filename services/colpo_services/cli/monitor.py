@@ -81,9 +81,8 @@ def alarm(
         print_table(("source", "name", "cases", "positives", "expected"), rows)
     chosen = found.filters().model_dump(mode="json", exclude_defaults=True)
     options = " ".join(f"--{name} {shlex.quote(value)}" for name, value in chosen.items())
-    out.print(
-        printable(f"Its cases: colpo audit {'cases' if found.assay else 'summary'} {options}")
-    )
+    report = "missed" if found.chart == "sensitivity" else "cases"
+    out.print(printable(f"Its cases: colpo audit {report} {options}"))
 
 
 def _print_charts(database: Database, as_json: bool) -> None:

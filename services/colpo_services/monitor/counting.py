@@ -1,8 +1,9 @@
 """From the audit's tallies to the daily counts that the charts are drawn from."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 from sqlalchemy import Connection
@@ -17,8 +18,9 @@ from colpo.store.audit.settings import AuditSettings
 from colpo.store.audit.tallies import tally
 from colpo.store.monitor_queries import waiting_by_day
 
-# Positive cases often take longer, so a day is not charted while more of it than this is open.
-MOST_WAITING = 0.05
+# Positive cases often take longer, so one of the latest days is not charted while more of its
+# cases than this are open.
+MOST_WAITING, LATEST_DAYS = 0.05, 30
 
 _HPV_CATEGORIES = {True: "HPV positive", False: "HPV negative", None: "HPV unknown"}
 _TRUTHS = {True: DISEASED, False: HEALTHY, None: UNVERIFIED}
@@ -39,7 +41,7 @@ class Subject(NamedTuple):
     def columns(self) -> Sequence[str]:
         return ("pap", "action", "histology") if self.name == RECOMMENDATION else _SCREENING_COLUMNS
 
-    def count(
+    def tabulate(
         self, rows: Iterable[tuple[int, Any]], size: int, categories: Iterable[str]
     ) -> Floats:
         """Place × category × cell, from tallies that each have a place, such as a day."""
@@ -85,19 +87,24 @@ class Days:
         mature = period.within(until=followed_up_by(today))
         self._assays = tally(connection, period, _SCREENING_COLUMNS, per="day")
         self._outcomes = tally(connection, mature, SUBJECTS[RECOMMENDATION].columns, per="day")
-        triaged = np.zeros(self._size)
-        for row in self._assays:
-            triaged[(row.start - first).days] += row.cases
-        waiting = waiting_by_day(connection)
-        still_open = np.array([waiting[self.day(place)] for place in range(self._size)])
-        self._unsettled = still_open > MOST_WAITING * (triaged + still_open)
+        self._unsettled = self._unsettled_days(waiting_by_day(connection))
 
-    def day(self, place: int) -> date:
+    def day(self, place: SupportsInt) -> date:
         return self.first + timedelta(days=int(place))
 
     def counts(self, subject: Subject, categories: Iterable[str]) -> Floats:
         rows = self._outcomes if subject.name == RECOMMENDATION else self._assays
         placed = (((row.start - self.first).days, row) for row in rows)
-        counts = subject.count(placed, self._size, categories)
+        counts = subject.tabulate(placed, self._size, categories)
         counts[self._unsettled] = 0
         return counts
+
+    def _unsettled_days(self, waiting: Counter[date]) -> list[int]:
+        triaged: Counter[date] = Counter()
+        for row in self._assays:
+            triaged[row.start] += row.cases
+        return [
+            (day - self.first).days
+            for day in sorted(triaged)[-LATEST_DAYS:]
+            if waiting[day] > MOST_WAITING * (triaged[day] + waiting[day])
+        ]

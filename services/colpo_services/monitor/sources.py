@@ -42,7 +42,9 @@ def suspects(
     subject = SUBJECTS[chart.subject]
     rows = tally_by_source(connection, subject.name, source, days, subject.columns)
     places = {name: place for place, name in enumerate(sorted({row.name for row in rows}))}
-    counts = subject.count(((places[row.name], row) for row in rows), len(places), baseline.counts)
+    counts = subject.tabulate(
+        ((places[row.name], row) for row in rows), len(places), baseline.counts
+    )
     seen = trials(chart, baseline.array, counts)
     sums = [each.sum(axis=1) for each in (seen.total, seen.events, seen.expected)]
     found = [

@@ -88,7 +88,7 @@ class _Ratings:
             information = self._information(parameters)
             if not np.isfinite(information).all() or np.linalg.cond(information) > 1e12:
                 break
-            step = np.linalg.solve(information, self._score(parameters))
+            step = np.linalg.solve(information, self._score(parameters)).astype(float)
             if np.abs(step).max() < 1e-9:
                 return parameters
             parameters = self._uphill(parameters, step)

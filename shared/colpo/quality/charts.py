@@ -5,7 +5,7 @@ without days. An assay's cells are its positives and negatives. The recommendati
 referred and then the others, each as diseased, healthy and unverified.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Chart(NamedTuple):
     # The change that the chart is quickest to see: in the odds, or for a fall in the chance.
     factor: float
     false_alarms_a_year: float
-    counted: Literal["misses", "needless referrals", "positives"] = "positives"
+    counted: str = "positives"
 
 
 _ASSAY_TITLES = {
@@ -40,21 +40,37 @@ _ASSAY_TITLES = {
     Assay.FLOW: "Flow positivity",
     Assay.P16: "p16 positivity",
 }
+# Verified misses are few, so more biopsies mean more chances of a false alarm: leave room.
 SENSITIVITY = Chart(
-    "sensitivity", "Sensitivity has fallen", AlertKind.SENSITIVITY_DROP, RECOMMENDATION, 2.25, 0.05
-)._replace(counted="misses")
+    "sensitivity",
+    "Sensitivity has fallen",
+    AlertKind.SENSITIVITY_DROP,
+    RECOMMENDATION,
+    factor=2.25,
+    false_alarms_a_year=0.035,
+    counted="misses",
+)
 SPECIFICITY = Chart(
-    "specificity", "Specificity has fallen", AlertKind.SPECIFICITY_DROP, RECOMMENDATION, 2.5, 0.05
-)._replace(counted="needless referrals")
-# A fall loses referrals, so it gets the larger part of an assay's 5%.
-_SHIFTS = (("fall", "fallen", 0.5, 0.04), ("rise", "risen", 4.0, 0.01))
+    "specificity",
+    "Specificity has fallen",
+    AlertKind.SPECIFICITY_DROP,
+    RECOMMENDATION,
+    factor=2.5,
+    false_alarms_a_year=0.05,
+    counted="needless referrals",
+)
+# A fall loses referrals, so it gets the larger part of an assay's 5%. A rise must be
+# steep, as more disease raises positivity too.
+_SHIFTS = (("fall", "fallen", 0.5, 0.04), ("rise", "risen", 5.0, 0.01))
 CHARTS = (
     SENSITIVITY,
     SPECIFICITY,
     *(
-        Chart(f"{assay}_{way}", f"{title} has {moved}", AlertKind.ASSAY_SHIFT, assay.value, *tuning)
+        Chart(
+            f"{assay}_{way}", f"{title} has {moved}", AlertKind.ASSAY_SHIFT, assay.value, by, rate
+        )
         for assay, title in _ASSAY_TITLES.items()
-        for way, moved, *tuning in _SHIFTS
+        for way, moved, by, rate in _SHIFTS
     ),
 )
 
@@ -75,8 +91,8 @@ class Trials(NamedTuple):
         p = self.chance
         changed = p * factor if factor < 1 else p * factor / (1 - p + p * factor)
         without = np.log((1 - changed) / (1 - p))
-        ratios: Floats = self.events * (np.log(changed / p) - without) + self.total * without
-        return ratios.sum(axis=-1, dtype=float)
+        ratios = self.events * (np.log(changed / p) - without) + self.total * without
+        return np.asarray(ratios.sum(axis=-1))
 
 
 def trials(chart: Chart, baseline: Floats, counts: Floats) -> Trials:

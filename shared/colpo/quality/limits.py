@@ -85,14 +85,14 @@ def _shortfall(subject: str, counts: Floats) -> str | None:
 
 
 def _peaks(chart: Chart, baseline: Floats, years: Floats) -> Floats:
-    return np.max(cusum(trials(chart, baseline, years).evidence(chart.factor)), axis=-1)
+    return np.asarray(cusum(trials(chart, baseline, years).evidence(chart.factor)).max(axis=-1))
 
 
 def _outcome_years(daily: Floats, random: Generator) -> Floats:
     shape = (_YEARS_AT_ONCE, 1, *daily.shape[1:])
     rates = random.gamma(daily.sum(axis=0) + PRIOR, size=shape) / daily.sum()
     volumes = random.choice(daily.sum(axis=(1, 2)), (_YEARS_AT_ONCE, _DAYS, 1, 1))
-    return random.poisson(rates * volumes).astype(float)
+    return np.asarray(random.poisson(rates * volumes), dtype=float)
 
 
 def _assay_years(daily: Floats, random: Generator) -> Floats:

@@ -68,8 +68,10 @@ class Roc:
 
     @cached_property
     def thresholds(self) -> Floats:
-        """Midway between the levels, from the lowest. A score above a threshold is positive."""
-        return np.concatenate([[-np.inf], self.levels[:-1] / 2 + self.levels[1:] / 2, [np.inf]])
+        """Midway between the levels, from the lowest. Scores from a threshold up are positive."""
+        lower, upper = self.levels[:-1], self.levels[1:]
+        midway = np.maximum(lower / 2 + upper / 2, np.nextafter(lower, upper))
+        return np.concatenate([[-np.inf], midway, [np.inf]])
 
     @cached_property
     def sensitivity(self) -> Floats:
@@ -98,7 +100,7 @@ class Roc:
         as_diseased = (self._outscored - self.area) / self.diseased_at.sum()
         as_healthy = (outscoring - self.area) / self.healthy_at.sum()
         pull = np.where(self.diseased, as_diseased[self._level], as_healthy[self._level])
-        return self.weights * pull
+        return np.asarray(self.weights * pull)
 
     def spread(self, influence: Floats) -> float | None:
         """The variance of a figure that the rows' cases pull by so much."""
@@ -137,7 +139,7 @@ class Roc:
         if self.fault:
             raise ColpoError(f"there is no ROC curve: {self.fault}")
         running = np.concatenate([[0], np.cumsum(women)])
-        return running / float(running[-1])
+        return np.asarray(running / running[-1])
 
 
 def _checked(*given: ArrayLike) -> Columns:

@@ -82,8 +82,8 @@ def corrected_accuracy(strata: Iterable[Stratum]) -> Accuracy:
             unseen[stratum.name] = unseen.get(stratum.name, 0) + stratum.cases
     partial = any(each.verified < each.cases and not each.referred for each in tallies)
     return Accuracy(
-        **asdict(table),
-        **estimates,
+        *(table.tp, table.fp, table.fn, table.tn),
+        *(estimates["sensitivity"], estimates["specificity"], estimates["ppv"], estimates["npv"]),
         uncorrected={name: getattr(table, name)() for name in MEASURES},
         bounds={name: _bounds(*_cells(tallies)[name]) for name in unknown},
         what_if=_what_ifs(tallies) if partial and "sensitivity" not in unknown else [],

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, select, true
+from sqlalchemy import Connection, func, select, true
 
 from colpo.store.audit.tables import WHOLE_LAB, audit_profiles, audit_sources, audit_tallies
 from colpo.store.tables import cases
@@ -32,7 +32,7 @@ def waiting_by_day(connection: Connection) -> Counter[date]:
 
 def tally_by_source(
     connection: Connection, assay: str, source: str, days: tuple[date, date], by: Sequence[str]
-) -> Sequence[Row[Any]]:
+) -> Sequence[Any]:
     """Rows of an assay's site, instrument or lot, the profile's columns `by`, and `cases`."""
     name = audit_sources.c[source]
     named = select(audit_sources.c.id, name.label("name")).where(audit_sources.c.assay == assay)

@@ -130,8 +130,8 @@ class _Clinic:
         referred = self._refers(results) or (had_hpv and has_hpv)
         source = (Status.FINAL, patient, collected_at, site)
         events = [
-            ResultEvent(specimen, assay, value, self._after(collected_at, days), *source, *kit)
-            for assay, value, days, *kit in zip(
+            ResultEvent(specimen, assay, value, self._after(collected_at, days), *source, by, lot)
+            for assay, value, days, by, lot in zip(
                 SCREENING_ASSAYS, values, _TURNAROUND, _instruments(site), lots, strict=True
             )
         ]

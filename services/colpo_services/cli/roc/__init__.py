@@ -58,8 +58,9 @@ def run(
     """ROC analysis of any table: areas, comparisons, thresholds and likelihood ratios."""
     options = RocOptions(prevalence, cost, rule_out, rule_in, partial, (*(threshold or ()),), curve)
     _check_choices(score, reverse or [], both_weights=bool(weight and stratum))
-    named = filter(None, [truth, *score, count, weight, *(stratum or [])])
-    table = open_table(file, list(named), sheet=sheet)
+    named = [name for name in (truth, *score, count, weight, *(stratum or [])) if name]
+    table = open_table(file, named, sheet=sheet)
+    table.load(named)
     diseased = columns.read_truth(table, truth, positive or [], negative or [])
     if not (known := ~np.isnan(diseased)).any():
         raise ColpoError(f"{file}: no row has a {truth}")

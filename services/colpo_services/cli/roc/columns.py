@@ -1,7 +1,7 @@
 """A table's columns as truth, scores and weights. Nothing unknown is taken for negative."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -32,20 +32,33 @@ _PAP_RANKS = {
 }
 
 
+class _Words:
+    """A column of few distinct values."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self._table, self._name, self._cells = table, name, table.texts(name)
+        self._keys = {cell: _key(cell) for cell in dict.fromkeys(self._cells) if cell is not None}
+        self.seen = {key: cell for cell, key in self._keys.items()}
+
+    def translate(self, *vocabularies: dict[str, float], advice: str) -> Floats:
+        """By the first vocabulary that knows every value."""
+        meanings = max(vocabularies, key=lambda each: len(each.keys() & self.seen.keys()))
+        if strange := next((cell for cell, key in self._keys.items() if key not in meanings), None):
+            line = self._table.lines()[self._cells.index(strange)]
+            raise ColpoError(
+                f"{self._table.name}: line {line}, {self._name}: {quoted(strange)} is not known;"
+                f" correct it, or {advice}"
+            )
+        values = {cell: meanings[key] for cell, key in self._keys.items()}
+        return np.array([values[cell] if cell else _NAN for cell in self._cells], dtype=float)
+
+
 def read_truth(table: Table, name: str, positive: Sequence[str], negative: Sequence[str]) -> Floats:
     """1 with the disease, 0 without, and NaN where the truth is not known."""
-    cells = table.texts(name)
-    seen = {_key(cell): cell for cell in dict.fromkeys(cells) if cell is not None}
+    words, known = _Words(table, name), [_YES_OR_NO, _CIN2_PLUS]
     if positive or negative:
-        meanings = _named_meanings(name, seen, positive, negative)
-    elif (known := _vocabulary(seen, _YES_OR_NO, _CIN2_PLUS)) is not None:
-        meanings = known
-    else:
-        raise ColpoError(
-            f"{name} holds {listed(list(seen.values()))}:"
-            " say which mean disease with --positive, and which do not with --negative"
-        )
-    return _translated(cells, lambda cell: meanings[_key(cell)])
+        known = [_named_meanings(name, words.seen, positive, negative)]
+    return words.translate(*known, advice="name the classes with --positive and --negative")
 
 
 def read_score(table: Table, name: str, order: Sequence[str]) -> Floats:
@@ -53,16 +66,13 @@ def read_score(table: Table, name: str, order: Sequence[str]) -> Floats:
     try:
         return np.array(table.numbers(name), dtype=float)
     except ColpoError:
-        cells = table.texts(name)
-        seen = {_key(cell): cell for cell in dict.fromkeys(cells) if cell is not None}
-        ranks = {_key(word): float(rank) for rank, word in enumerate(order, 1)}
-        if (meanings := _vocabulary(seen, ranks, _YES_OR_NO, _PAP_RANKS)) is not None:
-            return _translated(cells, lambda cell: meanings[_key(cell)])
-        if any(map(_is_number, seen.values())):
+        words = _Words(table, name)
+        ranks = {_key(word): float(rank) for rank, word in enumerate(order, 1) if word.strip()}
+        numeric = sum(any(map(str.isdigit, key[:2])) for key in words.seen.keys() - ranks.keys())
+        if numeric >= len(words.seen) / 2:
             raise
-    raise ColpoError(
-        f"{name} holds words: {listed(list(seen.values()))}; rank them all with --order LOW,HIGH"
-    )
+    advice = "rank the column's words with --order LOW,...,HIGH"
+    return words.translate(ranks, _YES_OR_NO, _PAP_RANKS, advice=advice)
 
 
 def read_amounts(table: Table, name: str, needed: Floats, whole: bool = False) -> Floats:
@@ -116,21 +126,8 @@ def _named_meanings(
     return meanings | dict.fromkeys(rest, 0.0 if positive else 1.0)
 
 
-def _vocabulary(seen: dict[str, str], *known: dict[str, float]) -> dict[str, float] | None:
-    return next((meanings for meanings in known if seen.keys() <= meanings.keys()), None)
-
-
-def _translated(cells: Sequence[str | None], meaning: Callable[[str], float]) -> Floats:
-    values = {cell: _NAN if cell is None else meaning(cell) for cell in set(cells)}
-    return np.array([values[cell] for cell in cells], dtype=float)
-
-
 def _key(cell: str) -> str:
     """The same for `1` and `1.0`, or `Yes` and `yes`; but `-1` is not `1`."""
     with suppress(Unusable):
         return f"{read_number(cell, '.') + 0:.15g}"
     return plain(cell)
-
-
-def _is_number(cell: str) -> bool:
-    return any(character.isdigit() for character in cell[:2])

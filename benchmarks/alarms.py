@@ -1,0 +1,133 @@
+"""How soon the charts see a change, and how often they see none, by seeded simulation.
+
+    python -m benchmarks.alarms [--quick]
+
+Each simulated lab has a baseline year of its own, from which the product sets its limits.
+"""
+
+import sys
+from collections import defaultdict
+from functools import cache
+from random import Random
+
+import numpy as np
+
+from benchmarks.assumed_lab import PAPS, AssumedLab
+from colpo.domain.vocabulary import Pap
+from colpo.quality.charts import CHARTS, RECOMMENDATION, cusum, trials
+from colpo.quality.limits import YEARS, fit_baseline
+from colpo.study.simulation_population import Population
+
+CASES_A_DAY = 20_000 / 365
+DOUBLED = AssumedLab(others_verified=0.10)
+
+
+@cache
+def p16_chances(prevalence):
+    """Pap × (positive, negative) among the women of the synthetic lab."""
+    population, random, chances = Population(prevalence), Random(0), np.zeros((len(Pap), 2))
+    for woman in (population.draw(random) for _ in range(100_000)):
+        chances[list(Pap).index(woman.pap), int(not woman.p16)] += 1e-5
+    return chances
+
+
+def p16(prevalence=0.12, found=1.0, run_spread=0.0):
+    def draw(size, random):
+        positive, negative = p16_chances(prevalence).T
+        tested = random.poisson(CASES_A_DAY * (positive + negative), (*size, len(positive)))
+        chance = found * positive / np.maximum(positive + negative, 1e-9)
+        odds = np.exp(random.normal(0, run_spread, (*size, 1))) * chance
+        positives = random.binomial(tested, odds / (odds + (1 - chance)))
+        return np.stack([positives, tested - positives], axis=-1).astype(float)
+
+    return draw
+
+
+def outcomes(lab):
+    rates = CASES_A_DAY * lab.chances()
+    return lambda size, random: random.poisson(rates, (*size, *rates.shape)).astype(float)
+
+
+# For each baseline: its subject, its year, and the years that follow it.
+USUAL = (
+    RECOMMENDATION,
+    outcomes(AssumedLab()),
+    {
+        "Nothing changes": outcomes(AssumedLab()),
+        "The biopsy rate of the unreferred doubles": outcomes(DOUBLED),
+        "Prevalence rises by half": outcomes(AssumedLab(prevalence=0.18)),
+        "Sensitivity falls to 0.75": outcomes(AssumedLab(sensitivity=0.75)),
+        "Specificity falls to 0.90": outcomes(AssumedLab(specificity=0.90)),
+    },
+)
+EVEN = (
+    RECOMMENDATION,
+    outcomes(AssumedLab(by_cytology=False)),
+    {
+        "Sensitivity falls to 0.75; biopsies ignore the Pap": outcomes(
+            AssumedLab(sensitivity=0.75, by_cytology=False)
+        )
+    },
+)
+STEADY = (
+    "p16",
+    p16(),
+    {
+        "Nothing changes": p16(),
+        "Prevalence rises by half": p16(prevalence=0.18),
+        "p16 positivity halves": p16(found=0.5),
+    },
+)
+VARYING = (
+    "p16",
+    p16(run_spread=0.4),
+    {
+        "Nothing changes; runs vary": p16(run_spread=0.4),
+        "p16 positivity halves; runs vary": p16(found=0.5, run_spread=0.4),
+    },
+)
+
+
+def first_alarms(setting, labs, years_each, limit_years=YEARS):
+    """By scenario and chart, the day of each year's first alarm. An assay's two are one."""
+    subject, before, scenarios = setting
+    random, days = np.random.default_rng(1), defaultdict(list)
+    categories = PAPS if subject == RECOMMENDATION else list(Pap)
+    for _ in range(labs):
+        baseline = fit_baseline(subject, categories, before((365,), random), limit_years)
+        kept = [categories.index(name) for name in baseline.counts]
+        for scenario, after in scenarios.items():
+            counts = after((years_each, 365), random)[:, :, kept]
+            over = {
+                chart.name: cusum(trials(chart, baseline.array, counts).evidence(chart.factor))
+                > baseline.limits[chart.name]
+                for chart in CHARTS
+                if chart.subject == subject
+            }
+            if subject != RECOMMENDATION:
+                over = {subject: np.any(list(over.values()), axis=0)}
+            for name, alarmed in over.items():
+                first = np.where(alarmed.any(axis=1), alarmed.argmax(axis=1) + 1, np.inf)
+                days[scenario, name] += first.tolist()
+    return {key: np.array(found) for key, found in days.items()}
+
+
+def share_alarmed(days):
+    return np.isfinite(days).mean()
+
+
+def median_cases(days):
+    return np.median(days) * CASES_A_DAY
+
+
+def main(labs):
+    print("| At 20,000 cases a year | Chart | Alarm within a year | Median cases to the alarm |")
+    print("|---|---|---|---|")
+    for setting, number in ((USUAL, labs), (EVEN, labs // 2), (STEADY, labs), (VARYING, labs // 2)):
+        for (scenario, chart), days in first_alarms(setting, number, 50).items():
+            delay = f"{median_cases(days):,.0f}" if share_alarmed(days) > 0.5 else ""
+            print(f"| {scenario} | {chart} | {share_alarmed(days):.1%} | {delay} |")
+
+
+if __name__ == "__main__":
+    main(6 if "--quick" in sys.argv else 80)
