@@ -166,6 +166,24 @@ def test_a_lab_with_few_biopsies_recalibrates_on_its_weighted_audit(model, datab
 
 
 @on_sqlite
+def test_an_audit_that_never_examines_a_normal_screen_trains_nothing(model, database):
+    normal = [each for n in range(20) for each in examined(f"N{n}", None)]
+    feed(database, normal + examined("A", "CIN3", pap="HSIL") + examined("B", "CIN1", pap="HSIL"))
+    model("train", "audit", refused="would train a biased model")
+
+
+def test_a_model_that_would_refer_every_woman_says_so(bare_colpo, tmp_path):
+    rows = [
+        row._replace(histology="CIN2") if row.pap == "NILM" and place % 4 == 0 else row
+        for place, row in enumerate(cohort_rows()[:400])
+    ]
+    table, file = write_table(tmp_path / "clinic.csv", rows), tmp_path / "clinic.json"
+    done = bare_colpo.call("model", "train", str(table), "--hidden", "2", "--out", str(file))
+    assert "on a normal Pap alone" in done.stderr
+    assert read_model(file).id in done.stdout
+
+
+@on_sqlite
 def test_mistakes_get_one_clear_line(model, tmp_path):
     rows = cohort_rows()
     saved = write_table(tmp_path / "saved.csv", rows)

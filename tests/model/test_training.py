@@ -77,6 +77,16 @@ def test_a_reflex_labs_normal_paps_keep_their_own_low_risk():
     assert risk_of(train(with_more(closed)), "NILM") == pytest.approx(3 / 10_265, abs=2e-4)
 
 
+def test_pooled_positives_count_toward_how_common_the_types_are():
+    def pooled(row):
+        high_risk = row.labelled().results.hpv_dna.high_risk
+        return row._replace(hpv_dna="positive" if high_risk else "negative", patient_id=None)
+
+    mixed = with_more([pooled(row).labelled() for row in cohort_rows()] * 3)
+    typed, found = (train(cases).risk.frequencies["hpv_16"] for cases in (COHORT, mixed))
+    assert found == pytest.approx(typed, rel=0.2)
+
+
 def test_weights_undo_verification_bias():
     """Only a third of the women without CIN2+ are seen, and each stands for three."""
     seen = COHORT.take(COHORT.cin2_plus | (np.arange(len(COHORT)) % 3 == 0))

@@ -44,10 +44,11 @@ def origin(card: Card) -> str:
 
 
 def figure(card: Card, *path: str) -> str:
-    found = entry(card, "evaluation", "cross_validated", *path)
+    uncorrected = entry(card, "evaluation", "examined_only", *path)
+    found = uncorrected or entry(card, "evaluation", "cross_validated", *path)
     numbers = [entry(found, key) for key in ("estimate", "lower", "upper")]
     if all(isinstance(number, int | float) for number in numbers):
-        return "{:.3f} ({:.3f} to {:.3f})".format(*numbers)
+        return "{:.3f} ({:.3f} to {:.3f})".format(*numbers) + ", uncorrected" * bool(uncorrected)
     return "not estimable" if found else ""
 
 

@@ -1,5 +1,7 @@
 """Fitting the risk to labelled cases."""
 
+from collections import defaultdict
+
 import numpy as np
 from scipy.optimize import nnls
 from scipy.special import expit
@@ -14,6 +16,7 @@ from colpo.model.risk import SUBSETS, TERMS, RiskModel, terms_of, typings
 _PRIOR_SD = np.array([0.5 if name in GENOTYPE_BITS else 2.5 for name in TERMS])
 _INTERCEPT_PRIOR_SD = 10.0
 _NEWTON_STEPS = 100
+_EM_STEPS = 20
 
 
 def fit_risk(cases: LabelledCases) -> RiskModel:
@@ -83,24 +86,33 @@ def _lowest_allowed(curvature: Floats, target: Floats) -> Floats:
 
 
 def _genotype_frequencies(patterns: list[Pattern], weights: Floats) -> dict[str, float]:
-    """How often each type is found where it was fully sought, with half a case added."""
-    found, sought = dict.fromkeys(GENOTYPE_BITS, 0.5), dict.fromkeys(GENOTYPE_BITS, 1.0)
-    totals: dict[tuple[int, Reading], float] = {}
-    for pattern, weight in zip(patterns, weights.tolist(), strict=True):
-        for whole, reading in zip(ASSAY_BITS.values(), pattern, strict=True):
-            if reading and not reading.open:
-                totals[whole, reading] = totals.get((whole, reading), 0) + weight
-    for (whole, reading), weight in totals.items():
-        for name, bit in GENOTYPE_BITS.items():
-            sought[name] += weight * bool(bit & whole)
-            found[name] += weight * bool(bit & reading.present)
-    return {name: float(f"{found[name] / sought[name]:.6g}") for name in GENOTYPE_BITS}
+    """How often each type is there, with half a case added.
+
+    Pooled positives count as the types that they are likely to be, by expectation-maximisation.
+    Leaving them out would count a pooled test's negatives alone.
+    """
+    totals: dict[Reading, float] = defaultdict(float)
+    sought = np.ones(len(TERMS))
+    for readings, whole in zip(zip(*patterns, strict=True), ASSAY_BITS.values(), strict=True):
+        done = [(r, w) for r, w in zip(readings, weights.tolist(), strict=True) if r]
+        sought += terms_of(np.array([whole]))[0] * sum(weight for _, weight in done)
+        for reading, weight in done:
+            totals[reading] += weight
+    frequencies = dict.fromkeys(GENOTYPE_BITS, 0.05)
+    for _ in range(_EM_STEPS if any(reading.open for reading in totals) else 1):
+        found = sum(weight * _expected(each, frequencies) for each, weight in totals.items())
+        shares = dict(zip(TERMS, (found + 0.5) / sought, strict=True))
+        frequencies = {name: float(f"{shares[name]:.6g}") for name in GENOTYPE_BITS}
+    return frequencies
 
 
 def _expected_terms(patterns: list[Pattern], frequencies: dict[str, float]) -> Floats:
-    expected: dict[Reading | None, Floats] = {None: np.zeros(len(TERMS))}
-    for reading in {reading for pattern in patterns for reading in pattern if reading}:
-        codes, chances = typings(reading, frequencies)
-        expected[reading] = chances @ terms_of(codes)
+    readings = {reading for pattern in patterns for reading in pattern}
+    expected = {reading: _expected(reading or Reading(), frequencies) for reading in readings}
     by_assay = zip(*patterns, strict=True)
     return np.asarray(sum(np.array([expected[each] for each in column]) for column in by_assay))
+
+
+def _expected(reading: Reading, frequencies: dict[str, float]) -> Floats:
+    codes, chances = typings(reading, frequencies)
+    return chances @ terms_of(codes)

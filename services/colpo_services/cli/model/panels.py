@@ -11,9 +11,9 @@ from colpo.domain.vocabulary import ASSAYS, SCREENING_ASSAYS, plain
 from colpo.model.cases import LabelledCases
 from colpo.settings import Settings
 from colpo_services.cli.console import JsonOption, err, out, print_json, print_table, printable
-from colpo_services.cli.model.running import JobsOption, showing_progress
+from colpo_services.cli.model.network_options import SeedOption
+from colpo_services.cli.model.running import FEW_CASES, JobsOption, showing_progress
 from colpo_services.cli.model.sources import REFERENCE, SourceArgument, load_cases
-from colpo_services.cli.model.train import FEW_CASES, SeedOption
 
 if TYPE_CHECKING:
     from colpo.study.panels import PanelFigures
