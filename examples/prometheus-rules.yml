@@ -22,6 +22,11 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations: {summary: "Items have waited over five minutes in {{ $labels.queue }}."}
+      - alert: ColpoDiskFilling
+        expr: colpo_disk_free_bytes < 2e9
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "Under 2 GB is free. A full disk stops intake."}
       - alert: ColpoUrgentFindingUnseen
         expr: colpo_open_alerts{kind="urgent_finding"} > 0
         for: 1d

@@ -45,6 +45,14 @@ def test_a_backup_of_either_database_restores_into_either(colpo, database, backu
         connection.execute(delete(results))
 
 
+@sqlite_only
+def test_a_trip_through_postgresql_changes_no_stored_value(colpo, backup, postgresql_url, tmp_path):
+    env = {"COLPO_DATABASE_URL": postgresql_url}
+    colpo.call("restore", backup, env=env)
+    colpo.call("backup", tmp_path / "again", env=env)
+    assert _rows(tmp_path / "again") == _rows(backup)
+
+
 def test_nothing_is_overwritten(colpo, database, backup):
     before = contents(database)
     assert "not empty" in colpo.call("restore", backup).stderr
@@ -78,3 +86,8 @@ def test_an_older_release_s_backup_is_migrated_and_a_newer_one_s_refused(
     assert bare_colpo.call("restore", older).returncode == 0
     with closing(Database(f"sqlite:///{data_dir}/colpo.sqlite")) as database:
         check_schema(database)
+
+
+def _rows(file):
+    with closing(sqlite3.connect(file)) as connection:
+        return {line for line in connection.iterdump() if "sqlite_" not in line}

@@ -25,7 +25,8 @@ RULES = Path(__file__).parents[2] / "examples" / "prometheus-rules.yml"
 
 
 @pytest.fixture
-def busy_lab(database, redis):
+def busy_lab(database, redis, data_dir):
+    data_dir.mkdir()
     feed(database, [*screen("SECRET-1"), *screen("SECRET-2", p16=None), Held(b"?", "unreadable")])
     publish_outbox(database, redis)
     feed(database, screen("SECRET-3"))
@@ -51,6 +52,12 @@ def test_status_counts_what_waits_and_names_what_is_wrong(colpo, busy_lab, redis
     assert done.returncode == 0
     assert "'ingest' has kept an item waiting for 10 minutes" in done.stdout
     assert "set appendonly yes" in done.stdout
+
+
+def test_status_warns_of_a_disk_that_is_nearly_full(bare_colpo, data_dir, monkeypatch):
+    data_dir.mkdir()
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=12_000_000))
+    assert "only 12 MB free" in bare_colpo.call("status").stdout
 
 
 def test_status_with_nothing_running_says_so(bare_colpo):

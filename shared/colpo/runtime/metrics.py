@@ -52,6 +52,7 @@ def gauges(status: Status) -> Iterator[GaugeMetricFamily]:
     yield _labelled("queue_waiting", "Items that are not yet done.", "queue", waiting)
     yield _labelled("queue_oldest_seconds", "How long the oldest has waited.", "queue", ages)
     yield _labelled("triage_latency_seconds", "From last result to triage.", "quantile", latency)
+    yield _single("disk_free_bytes", "Room on the data folder's disk.", status.disk_free_bytes)
     if status.servers["database"]:
         alerts = {str(kind): status.open_alerts.get(kind, 0) for kind in AlertKind}
         yield _labelled("open_alerts", "Alerts not yet acknowledged.", "kind", alerts)

@@ -1,5 +1,6 @@
 """One look at the whole system, for `colpo status` and the metrics. It names no patient."""
 
+import shutil
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -25,6 +26,7 @@ from colpo.store.schema import check_schema
 
 SERVICES = ("ingest", "score", "monitor", "gateway", "web")
 STALLED_AFTER_SECONDS = 120
+LOW_DISK_BYTES = 500_000_000
 LATENCY_WINDOW = timedelta(minutes=15)
 
 
@@ -51,6 +53,7 @@ class Status:
     open_alerts: dict[str, int] = field(default_factory=dict)
     refused_deliveries: int | None = None
     triage_latency_seconds: dict[str, float] = field(default_factory=dict)  # By quantile.
+    disk_free_bytes: int | None = None  # Where the data folder is.
     down: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -72,6 +75,8 @@ def read_status(settings: Settings, database: Database) -> Status:
     except (DBAPIError, ColpoError) as error:
         cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
         status.down.append(f"The database is down: {cause}")
+    if settings.data_dir.exists():
+        status.disk_free_bytes = shutil.disk_usage(settings.data_dir).free
     _name_troubles(status)
     return status
 
@@ -115,6 +120,8 @@ def _name_troubles(status: Status) -> None:
         for name, queue in status.queues.items()
         if queue.oldest_seconds > STALLED_AFTER_SECONDS
     ]
+    if (free := status.disk_free_bytes) is not None and free < LOW_DISK_BYTES:
+        status.warnings.append(f"The data folder's disk has only {free // 10**6} MB free.")
     if status.refused_deliveries:
         status.warnings.append(f"Events that a receiver refused: {status.refused_deliveries:,}.")
     if urgent := status.open_alerts.get("urgent_finding"):

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Table, func, insert, select
+from sqlalchemy import URL, Column, ColumnElement, Connection, Date, DateTime, Table, func, select
 
 from colpo.domain.errors import ColpoError
 from colpo.store.catalogue import metadata
@@ -70,21 +70,35 @@ def _copy_to_sqlite(source: Connection, file: Path) -> None:
         migrate(backup)
         with backup.write() as target:
             for table in metadata.sorted_tables:
-                rows = source.execute(select(table).execution_options(yield_per=_BATCH_SIZE))
-                names = table.c.keys()
+                query = select(*map(_in_sqlite_spelling, table.c))
+                insert = f'INSERT INTO "{table.name}" ({_columns(table)})'
+                insert += f" VALUES ({', '.join('?' * len(table.c))})"
+                rows = source.execute(query.execution_options(yield_per=_BATCH_SIZE))
                 for batch in rows.partitions():
-                    target.execute(insert(table), [dict(zip(names, x, strict=True)) for x in batch])
+                    _driver(target).executemany(insert, map(tuple, batch))
+
+
+def _in_sqlite_spelling(column: Column[Any]) -> ColumnElement[Any]:
+    """Having PostgreSQL write the times is far quicker than passing each through Python."""
+    if isinstance(column.type, DateTime):
+        text = func.to_char(column, 'YYYY-MM-DD"T"HH24:MI:SS.US"+00:00"')
+        return func.replace(text, ".000000", "")
+    return func.to_char(column, "YYYY-MM-DD") if isinstance(column.type, Date) else column
 
 
 def _copy_to_postgresql(source: sqlite3.Connection, target: Connection, table: Table) -> None:
     """PostgreSQL reads SQLite's own spelling of times and booleans, so rows pass untouched."""
-    columns = ", ".join(f'"{column.name}"' for column in table.c)
+    columns = _columns(table)
     with _driver(target).cursor().copy(f'COPY "{table.name}" ({columns}) FROM STDIN') as copy:
         for row in source.execute(f'SELECT {columns} FROM "{table.name}"'):
             copy.write_row(row)
     if (serial := table.autoincrement_column) is not None:
         sequence = func.pg_get_serial_sequence(table.name, serial.name)
         target.execute(select(func.setval(sequence, func.max(serial))))
+
+
+def _columns(table: Table) -> str:
+    return ", ".join(f'"{column.name}"' for column in table.c)
 
 
 def _open(file: Path) -> Database:

@@ -1,12 +1,13 @@
 """Erasing one patient from the record, in one transaction that also records it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import orjson
 from sqlalchemy import Connection, RowMapping, Table, delete, insert, select, update
+from sqlalchemy.exc import OperationalError
 
 from colpo.domain.errors import ColpoError, quoted
 from colpo.store.accounts import Role
@@ -81,12 +82,13 @@ def unguarded(database: Database) -> Iterator[Connection]:
 
 
 def compact(database: Database) -> bool:
-    """Rewrite SQLite's files without what was deleted. False if a reader kept the old pages."""
+    """Rewrite SQLite's files without what was deleted. False if room or a reader forbade it."""
     if not database.is_sqlite:
         return True
-    with database.engine.connect() as connection:
+    with suppress(OperationalError), database.engine.connect() as connection:
         connection.exec_driver_sql("VACUUM")
         return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+    return False
 
 
 def list_erasures(connection: Connection) -> list[RowMapping]:

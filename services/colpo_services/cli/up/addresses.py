@@ -79,7 +79,7 @@ def _sign_in(database: Database) -> str:
 def _second_terminal(settings: Settings, demo: bool) -> list[str]:
     commands, programs = [], Path(sys.executable).parent
     if not shutil.which("colpo") and (programs / "colpo").exists():
-        commands.append(f"export PATH={shlex.quote(str(programs))}:$PATH")
+        commands.append(f'export PATH={shlex.quote(str(programs))}:"$PATH"')
     if demo or "data_dir" in settings.model_fields_set:
         commands.append(f"export COLPO_DATA_DIR={shlex.quote(str(settings.data_dir.absolute()))}")
     result = "specimen_id S1 assay pap result NILM reported_at 2026-03-04T15:20:00Z"

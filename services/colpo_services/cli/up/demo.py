@@ -12,6 +12,7 @@ from colpo.bus.sending import send
 from colpo.bus.streams import DATA_FIELD, TRIAGE
 from colpo.domain.alerts import AlertKind
 from colpo.domain.events import Intake
+from colpo.domain.predictions import UNVALIDATED_NOTICE
 from colpo.domain.validation import read_json
 from colpo.runtime.status import read_status
 from colpo.settings import Settings
@@ -37,6 +38,7 @@ def run_demo(settings: Settings, database: Database, supervisor: Supervisor) -> 
     lab = Lab(CASES, end=today)
     _heading(f"Two years of a simulated lab: {CASES:,} cases, with the histology that followed")
     out.print("All of it is synthetic: no real patient, and none of the model's training rows.")
+    out.print(UNVALIDATED_NOTICE, soft_wrap=True)
     supervisor.wait_until_ready()
 
     _heading(f"Triage events, as they come (one in {CASES // SHOWN:,})")

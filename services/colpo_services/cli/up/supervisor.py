@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from colpo.bus.embedded import EmbeddedRedis
 from colpo.bus.heartbeats import living
@@ -66,24 +67,27 @@ class Supervisor:
             if not self._is_ready:
                 raise ColpoError(f"{name} could not start")
             if self._pacing[name].allows():
-                err.print(
-                    f"{name} ended with status {child.process.returncode}; starting it again."
-                )
+                _tell(f"{name} ended with status {child.process.returncode}; starting it again.")
                 child.kill()
                 self._start(name)
 
     def _revive_redis(self) -> None:
         if not self._embedded or self._embedded.is_running or not self._pacing["Redis"].allows():
             return
-        err.print("Redis ended; starting it again. Is the disk full?")
+        _tell("Redis ended; starting it again. Is the disk full?")
         try:
             self._embedded.start()
         except (ColpoError, OSError) as error:
-            err.print(str(error))
+            _tell(str(error))
             return
         if self._embedded.url != self._url:
             self.close()
             self.start()
+
+
+def _tell(news: str) -> None:
+    with suppress(OSError):  # Our own log may be on the disk that is full.
+        err.print(news)
 
 
 class _Pacing:
