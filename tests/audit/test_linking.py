@@ -10,9 +10,11 @@ from colpo.store import jobs
 from colpo.store.audit.linking import catch_up, link_now, link_queued
 from colpo.store.audit.outcomes import outcome_of
 from colpo.store.database import Database
+from colpo.store.erasure import unguarded
 from colpo.store.intake import record
 from tests.audit.lab import REFERRED, ask, biopsy, day, ids, outcomes, query, result, screen, women
 from tests.support.pipeline import FULL_PANEL, feed
+from tests.support.waiting import eventually
 
 
 def test_histology_is_unmatched_until_its_screen_arrives(database):
@@ -110,12 +112,25 @@ def test_several_linkers_count_each_case_once(database, monkeypatch):
     assert (report["cases"], report["verified"], report["scope"]["waiting_to_link"]) == (40, 20, 0)
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+def test_a_linker_gives_way_to_another_and_does_not_deadlock_with_an_erasure(database):
+    feed(database, screen("S1", "P1"))
+    with database.write() as connection:
+        record(connection, [biopsy("CIN3")], FULL_PANEL)
+    with database.write() as connection:
+        link_now(connection, ["S1"])
+        assert not link_queued(database)
+    with ThreadPoolExecutor(1) as pool, unguarded(database) as connection:
+        linker = pool.submit(link_queued, database)
+        eventually(lambda: query(database, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        link_now(connection, ["S1"])
+    assert linker.result()
+
+
 def test_what_leaves_the_record_leaves_the_tallies(database):
     feed(database, [*screen("S1", "P1"), biopsy("CIN3")])
-    with database.write() as connection:
+    with unguarded(database) as connection:
         for table in ("results", "predictions"):
-            connection.exec_driver_sql(f"DROP TRIGGER {table}_no_delete")
             connection.exec_driver_sql(f"DELETE FROM {table}")
         link_now(connection, ["S1", "B1"])
     for table in ("cases", "biopsies", "tallies", "turnaround_tallies"):

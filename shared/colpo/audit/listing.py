@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from colpo.audit.scope import Report, Scope, written
 from colpo.store.audit.listing import CaseIds, Segment, case_details
 from colpo.store.audit.record import in_parts
-from colpo.store.audit.tables import AnyRow
 
 PAGE_SIZE = 50
 CASE_COLUMNS = (
@@ -15,6 +15,7 @@ CASE_COLUMNS = (
     *("histology", "biopsy_id", "biopsied_at"),
     *("eventual_histology", "eventual_biopsy_id", "eventual_biopsied_at"),
 )
+_TIMES = [name for name in CASE_COLUMNS if name.endswith("_at")]
 _FROM_VERDICT = ("pap", "hpv_dna", "nasba", "flow", "p16", "predicted_histology", "cin2_plus_risk")
 
 
@@ -49,14 +50,16 @@ def list_cases(scope: Scope, segments: Sequence[Segment], without: Collection[st
 
 
 def describe_cases(scope: Scope, specimen_ids: Sequence[str]) -> list[Report]:
-    cases = case_details(scope.tables, specimen_ids)
-    verdicts = scope.record.verdicts({case.verdict_id for case in cases})
-    return [_describe(scope, case, verdicts[case.verdict_id]) for case in cases]
-
-
-def _describe(scope: Scope, case: AnyRow, verdict: AnyRow) -> Report:
-    known = case._asdict() | {name: getattr(verdict, name) for name in _FROM_VERDICT}
-    known["days_since"] = (scope.today - case.collected_at.date()).days
-    return {
-        name: written(known[name]) if name.endswith("_at") else known[name] for name in CASE_COLUMNS
+    cases = [case._asdict() for case in case_details(scope.tables, specimen_ids)]
+    verdicts = {
+        key: {name: getattr(verdict, name) for name in _FROM_VERDICT}
+        for key, verdict in scope.record.verdicts({case["verdict_id"] for case in cases}).items()
     }
+    return [_describe(case | verdicts[case["verdict_id"]], scope.today) for case in cases]
+
+
+def _describe(case: Report, today: date) -> Report:
+    case["days_since"] = (today - case["collected_at"].date()).days
+    for name in _TIMES:
+        case[name] = written(case[name])
+    return {name: case[name] for name in CASE_COLUMNS}

@@ -61,11 +61,8 @@ class Risks(NamedTuple):
         return Roc(self.risks[model], self.diseased, self.cases, self.weight)
 
     def auc(self, model: int = 0) -> Estimate:
-        return (
-            Estimate.unknown(reason)
-            if (reason := self.strata.obstacle())
-            else self.roc(model).auc()
-        )
+        reason = self.strata.obstacle()
+        return Estimate.unknown(reason) if reason else self.roc(model).auc()
 
 
 def reported_risks(scope: Scope) -> tuple[Risks, Report]:

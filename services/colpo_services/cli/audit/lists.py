@@ -1,7 +1,7 @@
 """The commands that list women."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import orjson
@@ -10,6 +10,7 @@ import typer
 from colpo.audit import sample as samples
 from colpo.audit import worklists
 from colpo.audit.listing import CASE_COLUMNS, Listing
+from colpo.audit.scope import Report
 from colpo.audit.selection import Selection
 from colpo.audit.selection import cases as selected
 from colpo.store.audit.filters import Filters
@@ -135,16 +136,18 @@ def sample(
         f"{report['drawn']:,} women drawn with seed {seed}, from {report['eligible']:,} unexamined"
         f" screens since {report['eligible_since']}"
     )
-    plan, short = report["plan"], report["wanted"] - report["drawn"]
-    request.show(
-        report,
-        Sheet(title, report["rows"], CASE_COLUMNS if request.as_csv else (*_WHO, "action")),
-        plan
-        and f"Verifying {report['wanted']:,} should give a width of {plan['expected_width']:.3f}.",
-        (plan and not plan["reachable"] and f"No sample of these cases can reach {width:g}.")
-        or None,
-        f"That is {short:,} too few: draw again as screens come in." if short else None,
-    )
+    columns = CASE_COLUMNS if request.as_csv else (*_WHO, "action")
+    request.show(report, Sheet(title, report["rows"], columns), *_sample_notes(report, width))
+
+
+def _sample_notes(report: Report, width: float) -> Iterator[str]:
+    wanted, plan = report["wanted"], report["plan"]
+    if plan:
+        yield f"Verifying {wanted:,} should give a width of {plan['expected_width']:.3f}."
+    if plan and not plan["reachable"]:
+        yield f"No sample of these cases can reach {width:g}."
+    if short := wanted - report["drawn"]:
+        yield f"The sample is {short:,} short of {wanted:,}: draw again as screens come in."
 
 
 def _show(

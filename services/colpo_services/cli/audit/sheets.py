@@ -40,15 +40,13 @@ def print_sheet(sheet: Sheet | str) -> None:
 def coverage(report: Report) -> str:
     """Which cases a report on accuracy rests on."""
     scope = report["scope"]
-    counted = (
-        f"{report['cases']:,} cases, {report['verified']:,} verified" if "cases" in report else ""
-    )
-    age = (
-        "Provisional: no case is old enough for its biopsy to be in."
-        if report["provisional"]
-        else f"Collected up to {min(scope['followed_up_by'], scope.get('until', '9'))}."
-    )
-    return f"{scope['endpoint']}{counted and ': '}{counted}. {age}"
+    what = scope["endpoint"]
+    if "cases" in report:
+        what += f": {report['cases']:,} cases, {report['verified']:,} verified"
+    if report["provisional"]:
+        return f"{what}. Provisional: no case is old enough for its biopsy to be in."
+    last_day = min(filter(None, [scope["followed_up_by"], scope.get("until")]))
+    return f"{what}. Collected up to {last_day}."
 
 
 def estimate(figure: Report) -> str:

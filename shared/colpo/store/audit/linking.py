@@ -14,7 +14,6 @@ from colpo.store.audit.tables import audit_biopsies
 from colpo.store.batches import dialect_of
 from colpo.store.database import Database
 
-_LOCK = func.hashtext("colpo link")
 _adopted: WeakSet[Database] = WeakSet()
 
 
@@ -30,8 +29,7 @@ def link_queued(database: Database) -> bool:
         if not jobs.is_queued(connection, jobs.Job.LINK):
             return False
     with database.write() as connection:
-        is_ours = database.is_sqlite or connection.scalar(func.pg_try_advisory_xact_lock(_LOCK))
-        return bool(is_ours) and _link_batch(connection)
+        return _take_turn(connection, wait=False) and _link_batch(connection)
 
 
 def catch_up(database: Database) -> None:
@@ -41,21 +39,21 @@ def catch_up(database: Database) -> None:
         most_batches = connection.execute(queued).scalar_one()
     for _ in range(most_batches):
         with database.write() as connection:
-            _wait_for_turn(connection)
+            _take_turn(connection)
             if not _link_batch(connection):
                 return
 
 
 def link_now(connection: Connection, specimen_ids: Collection[str]) -> None:
     """Relink within the caller's transaction. What has left the record leaves the audit too."""
-    _wait_for_turn(connection)
+    _take_turn(connection)
     relink(Record(connection), connection, specimen_ids, stored_window(connection))
 
 
 def adopt_window(database: Database, days: int) -> None:
     """Put a linking window in force, and queue every link that was made under another."""
     with database.write() as connection:
-        _wait_for_turn(connection)
+        _take_turn(connection)
         if stored_window(connection) != days:
             store_window(connection, days)
             biopsies = connection.scalars(select(audit_biopsies.c.specimen_id)).all()
@@ -69,7 +67,11 @@ def _link_batch(connection: Connection) -> bool:
     return bool(keys)
 
 
-def _wait_for_turn(connection: Connection) -> None:
+def _take_turn(connection: Connection, wait: bool = True) -> bool:
     """One linker at a time, as each moves cases between the same tallies."""
-    if dialect_of(connection) != "sqlite":
-        connection.execute(select(func.pg_advisory_xact_lock(_LOCK)))
+    if dialect_of(connection) == "sqlite":
+        return True
+    # First, as an erasure locks the queue and then relinks: the other order could deadlock.
+    connection.exec_driver_sql("LOCK TABLE jobs IN ROW EXCLUSIVE MODE")
+    lock = func.pg_advisory_xact_lock if wait else func.pg_try_advisory_xact_lock
+    return connection.scalar(select(lock(func.hashtext("colpo link")))) is not False
