@@ -54,14 +54,14 @@ def names(folder):
 def test_files_are_sent_and_then_moved_aside(folder, watcher, wait, sent):
     watched = watcher()
     (folder.with_name("mappings") / "north.toml").write_text("")
-    (folder / "north").mkdir()
-    (folder / "north" / "day.hl7").write_bytes(oru())
+    (folder / "north" / "2026").mkdir(parents=True)
+    (folder / "north" / "2026" / "day.hl7").write_bytes(oru())
     for _ in "12":
         (folder / "day.csv").write_text(TABLE)
         wait(60, watched)
     assert sorted(item.specimen_id for item in sent()) == ["S1", "S1", "north:S1"]
     assert (names(folder), names(folder / "done")) == ([], ["day.csv", "day.csv"])
-    assert names(folder / "done" / "north") == ["day.hl7"]
+    assert names(folder / "done" / "north" / "2026") == ["day.hl7"]
 
 
 def test_drafts_and_growing_files_are_left(folder, watcher, wait, sent):

@@ -60,7 +60,11 @@ class Inbox:
 
     def sweep(self) -> None:
         """Take every finished file, unless another gateway is at it."""
-        if not (files := self._stillness.watch(self._candidates())):
+        if not (
+            files := self._stillness.watch(
+                _files_in(self._folder, but=(DONE, REFUSED, "lost+found"))
+            )
+        ):
             return
         stuck = None
         with self._turn() as ours:
@@ -72,17 +76,6 @@ class Inbox:
                     stuck = error  # One file that cannot be moved must not hold up the rest.
         if stuck:
             raise stuck
-
-    def _candidates(self) -> Iterator[Path]:
-        """The files in the folder itself, and in each sender's."""
-        for entry in _entries(self._folder):
-            if entry.name in (DONE, REFUSED, "lost+found"):
-                continue
-            if not entry.is_dir(follow_symlinks=False):
-                yield Path(entry)
-            else:
-                inner = _entries(Path(entry))
-                yield from (Path(each) for each in inner if not each.is_dir(follow_symlinks=False))
 
     @contextmanager
     def _turn(self) -> Iterator[bool]:
@@ -127,10 +120,9 @@ class Inbox:
 
     def _send(self, path: Path) -> str | None:
         """The cause, if the file is refused."""
+        folders = path.relative_to(self._folder).parts[:-1]
         try:
-            mapping = (
-                None if path.parent == self._folder else self._mappings.named(path.parent.name)
-            )
+            mapping = self._mappings.named(folders[0]) if folders else None
             count = send(self._redis, self._until_stopped(read_file(path, mapping)))
         except ColpoError as error:
             return str(error).removeprefix(f"{path}: ").encode(errors="replace").decode()
@@ -153,9 +145,14 @@ class Inbox:
             yield item
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        return [entry for entry in entries if not is_draft(entry.name)]
+def _files_in(folder: Path, but: tuple[str, ...] = ()) -> Iterator[Path]:
+    with os.scandir(folder) as found:
+        entries = [entry for entry in found if not (is_draft(entry.name) or entry.name in but)]
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_in(Path(entry))
+        else:
+            yield Path(entry)
 
 
 def _stamped(name: str) -> str:

@@ -34,7 +34,9 @@ def list_deliveries(
     connection: Connection, specimen_id: str | None = None, limit: int | None = None
 ) -> list[RowMapping]:
     """Oldest first: all of one specimen's deliveries, or every one that waits."""
-    query = select(deliveries).where(_chosen(specimen_id)).order_by(deliveries.c.id).limit(limit)
+    # Ordered by id alone, SQLite would read every finished delivery too.
+    oldest_first = deliveries.c["queued_at", "id"]
+    query = select(deliveries).where(_chosen(specimen_id)).order_by(*oldest_first).limit(limit)
     return list(connection.execute(query).mappings())
 
 
