@@ -19,6 +19,13 @@ _SQLITE_PRAGMAS = (
     "journal_size_limit=67108864",
 )
 
+# The planner cannot see how many keys a batch has, and on a table that is small or not yet
+# analysed it would compare every row with every key. Reports get sequential scans back.
+_POSTGRESQL_OPTIONS = "-c timezone=UTC -c jit=off -c enable_seqscan=off -c random_page_cost=1.1"
+_POSTGRESQL_READ = (
+    "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL enable_seqscan=on"
+)
+
 
 class Database:
     """Opens nothing until it is used. `schema.open_database` also checks the schema."""
@@ -40,11 +47,7 @@ class Database:
     def read(self) -> Iterator[Connection]:
         """A view of the record as it stood at the first query, which blocks no writer."""
         with self.engine.connect() as connection:
-            connection.exec_driver_sql(
-                "BEGIN"
-                if self.is_sqlite
-                else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-            )
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else _POSTGRESQL_READ)
             yield connection
 
     def close(self) -> None:
@@ -95,6 +98,6 @@ def _postgresql_engine(url: URL) -> Engine:
             "tcp_user_timeout": 30_000,
             # A plan prepared while a table was small would go on scanning it as it grows.
             "prepare_threshold": None,
-            "options": f"-c timezone=UTC -c jit=off {url.query.get('options', '')}",
+            "options": f"{_POSTGRESQL_OPTIONS} {url.query.get('options', '')}",
         },
     )
