@@ -63,14 +63,24 @@ class Correction(Action):
     def _do(self, connection: Connection, visit: Visit) -> None:
         case = _case(connection, visit, self.specimen_id)
         earlier = [each for each in _own_events(case) if each["assay"] == self.assay]
-        if not earlier and self.status == "cancelled":
-            raise ColpoError(f"this specimen has no {self.assay} result to cancel")
+        if not earlier:
+            self._check_first_result(case)
         fields = {name: each[name] for each in earlier for name in _KEPT if name in each}
         fields |= self.model_dump() | {"patient_id": self.patient_id or case["patient_id"]}
         event = record_correction(connection, fields, visit.settings.required_panel)
         what = f"{self.assay} {self.status}" + (f" ({event.value.finding})" if event.value else "")
         note = f"{what}: {_said(self.note)}"
         add_review(connection, self.specimen_id, "correction", note, visit.name)
+
+    def _check_first_result(self, case: dict[str, Any]) -> None:
+        """A screen's missing assay may be entered so, and what held input should have said."""
+        if self.status == "cancelled":
+            raise ColpoError(f"this specimen has no {self.assay} result to cancel")
+        is_screen, is_histology = case["collected_at"] is not None, self.assay is Assay.HISTOLOGY
+        if is_screen and is_histology:
+            raise ColpoError("histology is corrected on the biopsy's own page: see the timeline")
+        if not is_screen and not case["held"]:
+            raise ColpoError("this specimen is a biopsy: only its histology can be corrected")
 
 
 class Biopsy(Action):

@@ -35,10 +35,18 @@ from colpo_services.web.worklists import count_work, find_worklist
 Limit = Annotated[int, Query(ge=1, le=500)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 
-_REPORTS = (
-    *(accuracy.summary, accuracy.assays, shadow, confusion, risk.roc, risk.calibration),
-    *(correlation, follow_up, workload, intake),
-)
+_REPORTS = {
+    accuracy.summary: "Corrected accuracy of the model and of the recommendation.",
+    accuracy.assays: "The same beside each single assay.",
+    shadow: "Each shadow model beside the one in service.",
+    confusion: "The model's four classes against histology's.",
+    risk.roc: "The risk's AUC, and referrals and misses at each threshold.",
+    risk.calibration: "Predicted against observed CIN2+, in bands of risk.",
+    correlation: "Cytology against histology.",
+    follow_up: "Verified, pending and lost cases, by stratum.",
+    workload: "Referral rate, colposcopies per CIN2+ and turnaround.",
+    intake: "What was received each day, and what became of it.",
+}
 _ACTIONS = {
     "reviews": actions.Review,
     "corrections": actions.Correction,
@@ -76,19 +84,17 @@ router = APIRouter(
 )
 
 
-def _add_report(report: Callable[[Connection, Filters], Report]) -> None:
+def _add_report(report: Callable[[Connection, Filters], Report], about: str) -> None:
     name = report.__name__.replace("_", "-")
 
-    @router.get(
-        f"/audit/{name}", name=name, description=report.__doc__, openapi_extra=_documented(Filters)
-    )
+    @router.get(f"/audit/{name}", name=name, description=about, openapi_extra=_documented(Filters))
     def answer(visit: Visitor, filters: Filtered) -> Response:
         with visit.database.read() as connection:
             return as_json(report(connection, filters))
 
 
-for _report in _REPORTS:
-    _add_report(_report)
+for _report, _about in _REPORTS.items():
+    _add_report(_report, _about)
 
 
 @router.get("/audit/trend", openapi_extra=_documented(Filters))

@@ -1,4 +1,4 @@
-"""Charts, drawn by pygal as SVG in the page. `assets/charts.css` gives each kind of line its look."""
+"""Charts, drawn by pygal as SVG in the page. `assets/charts.css` gives the lines their looks."""
 
 from collections.abc import Iterable, Sequence
 from datetime import date

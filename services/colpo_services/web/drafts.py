@@ -1,4 +1,4 @@
-"""Reports that someone is reading. A signature goes on what was read, whatever arrives meanwhile."""
+"""Reports that someone is reading. She signs what she read, whatever arrives meanwhile."""
 
 import secrets
 from typing import Generic, TypeVar

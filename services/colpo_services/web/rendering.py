@@ -34,6 +34,7 @@ _TEMPLATES.globals.update(
 _TEMPLATES.filters.update(
     count=wording.count,
     day=wording.day,
+    finding=wording.finding,
     in_100=wording.in_100,
     interval=wording.interval,
     limits=wording.limits,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, date, datetime
+from math import ceil, floor
 from typing import Any
 
 from colpo.domain.rules import Reason
@@ -74,6 +75,11 @@ def words(name: str) -> str:
     return _WORDS.get(name) or text[:1].upper() + text[1:]
 
 
+def finding(text: str) -> str:
+    assay, _, result = text.partition(" ")
+    return f"{words(assay)} {result}"
+
+
 def reason(name: Reason) -> str:
     return _REASONS[name]
 
@@ -100,10 +106,12 @@ def percent(share: float | None, digits: int = 1) -> str:
     return f"{share:.{digits}%}"
 
 
-def in_100(share: float) -> str:
-    if 0.995 <= share < 1:
-        return "over 99"
-    return "under 1" if 0 < share <= 0.005 else f"{share * 100:.0f}"
+def in_100(figure: Mapping[str, Any]) -> str:
+    """How many in a hundred. "All" and "none" would claim more than any sample can show."""
+    rounded = round(figure["estimate"] * 100)
+    if rounded == 100:
+        return f"at least {floor(figure['lower'] * 100)}"
+    return f"about {rounded}" if rounded else f"at most {ceil(figure['upper'] * 100)}"
 
 
 def limits(figure: Mapping[str, Any]) -> str:

@@ -15,9 +15,10 @@ from colpo.settings import Settings
 from colpo.store import alerts, held, reviews, web_worklists
 from colpo.store.audit.filters import Filters
 from colpo.store.cases import count_open_cases
+from colpo.store.predictions import last_issued
 from colpo_services.web.lists import Row, Rows
 
-_ALERT = ("raised_at", "kind", "specimen_id", "patient_id", "message", "event_id")
+_ALERT = ("raised_at", "kind", "specimen_id", "patient_id", "message", "action_now", "event_id")
 _ACKNOWLEDGEMENT = ("acknowledged_by", "acknowledged_at", "note")
 _HELD = ("id", "held_at", "format", "sender", "specimen_id", "cause", "size")
 _RESOLUTION = ("state", "resolved_by", "resolved_at", "note")
@@ -34,13 +35,16 @@ class Asked(NamedTuple):
 
 def alert_rows(kinds: Collection[AlertKind], asked: Asked, topic: str) -> Rows:
     connection = asked.connection
+    add_action = partial(_add_action, connection)
     if asked.history:
         total = web_worklists.count_acknowledged(connection, kinds)
         read = partial(web_worklists.acknowledged_alerts, connection, kinds)
-        return Rows(_ALERT + _ACKNOWLEDGEMENT, total, read)
+        return _extended(Rows(_ALERT + _ACKNOWLEDGEMENT, total, read), add_action)
     counts = alerts.count_open_alerts(connection)
     total = sum(counts.get(kind, 0) for kind in kinds)
-    return Rows(_ALERT, total, partial(alerts.open_alerts, connection, kinds))
+    return _extended(
+        Rows(_ALERT, total, partial(alerts.open_alerts, connection, kinds)), add_action
+    )
 
 
 def held_rows(asked: Asked, topic: str) -> Rows:
@@ -70,15 +74,33 @@ def audit_rows(
 
 
 def _with_reviews(rows: Rows, asked: Asked, topic: str) -> Rows:
-    """Each row with its latest review on this list."""
+    widened = rows._replace(columns=(*rows.columns, *_REVIEW))
+    return _extended(widened, partial(_add_review, asked.connection, topic))
 
-    def read(limit: int | None, offset: int) -> Iterable[Row]:
+
+def _extended(rows: Rows, extend: Callable[[list[Row]], Iterable[Row]]) -> Rows:
+    """The rows with more in each, looked up for a thousand at a time."""
+
+    def read(limit: int | None, offset: int) -> Iterator[Row]:
         remaining = iter(rows.read(limit, offset))
         while some := list(islice(remaining, 1000)):
-            made = reviews.reviews_of(asked.connection, [row["specimen_id"] for row in some])
-            latest = {each["specimen_id"]: each for each in made if each["topic"] == topic}
-            for row in some:
-                review = latest.get(row["specimen_id"])
-                yield {**row, **{name: review[name] if review else None for name in _REVIEW}}
+            yield from extend(some)
 
-    return Rows((*rows.columns, *_REVIEW), rows.total, read)
+    return rows._replace(read=read)
+
+
+def _add_review(connection: Connection, topic: str, rows: list[Row]) -> Iterator[Row]:
+    """The case's latest review on this list."""
+    made = reviews.reviews_of(connection, [row["specimen_id"] for row in rows])
+    latest = {each["specimen_id"]: each for each in made if each["topic"] == topic}
+    for row in rows:
+        review = latest.get(row["specimen_id"])
+        yield {**row, **{name: review[name] if review else None for name in _REVIEW}}
+
+
+def _add_action(connection: Connection, rows: list[Row]) -> Iterator[Row]:
+    """Where the alert's case has got to since."""
+    issued = last_issued(connection, [row["specimen_id"] for row in rows if row["specimen_id"]])
+    for row in rows:
+        latest = issued.get(row["specimen_id"])
+        yield {**row, "action_now": latest and latest.action}

@@ -15,7 +15,7 @@ from colpo_services.web.worklist_rows import Asked, alert_rows, audit_rows, held
 ALARMS = (AlertKind.SENSITIVITY_DROP, AlertKind.SPECIFICITY_DROP, AlertKind.ASSAY_SHIFT)
 CHASE_AGAIN = timedelta(days=60)
 
-_ALERT = ("raised_at", "specimen_id", "patient_id", "message")
+_ALERT = ("raised_at", "specimen_id", "patient_id", "message", "action_now")
 _SCREEN = ("specimen_id", "patient_id", "collected_at", "pap", "hpv_dna")
 
 
@@ -71,7 +71,7 @@ _WORKLISTS = (
     Worklist(
         "undelivered",
         "Undelivered",
-        "Events that have not reached the lab's system. Pass them on another way, then acknowledge.",
+        "Events that did not reach the lab's system. Pass them on another way, then acknowledge.",
         "alerts",
         _ALERT,
         partial(alert_rows, (AlertKind.UNDELIVERED,)),

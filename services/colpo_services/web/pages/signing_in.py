@@ -1,5 +1,6 @@
 """Signing in and out, and one's own password."""
 
+import logging
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
@@ -9,6 +10,7 @@ from colpo.store import account_passwords as passwords
 from colpo.store.accounts import Account, Credential, Role, holder_of, withdraw
 from colpo_services.web.visit import Visit, Visitor, redirect
 
+logger = logging.getLogger(__name__)
 router = APIRouter()
 
 Field = Annotated[str, Form()]
@@ -16,7 +18,7 @@ Field = Annotated[str, Form()]
 
 @router.get("/sign-in")
 def sign_in_page(visit: Visitor, link: str | None = None, next: str = "/") -> Response:
-    if link is None:
+    if link is None or visit.request.method == "HEAD":  # A link checker must not use it up.
         return _form(visit, next)
     with visit.database.write() as connection:
         holder = holder_of(connection, link, Credential.LINK)
@@ -35,6 +37,7 @@ def sign_in(visit: Visitor, name: Field = "", password: Field = "", next: Field 
     except passwords.TooManyAttempts as error:
         return _form(visit, next, 429, str(error), name)
     if account is None:
+        logger.warning("a sign-in failed")
         return _form(visit, next, 401, "The name or the password is wrong", name)
     return _enter(visit, account, next)
 

@@ -1,0 +1,153 @@
+"""The pages and the API say what the commands say, full or empty."""
+
+import hashlib
+import html
+import json
+import random
+import re
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from colpo.domain.rules import Reason
+from colpo.model.files import bundled_model, to_json
+from colpo.store.models import DecisionKind, add_model, record_decision
+from colpo_services.web import wording
+from colpo_services.web.charts import share_axis
+from colpo_services.web.worklists import WORKLISTS
+from tests.support.commands import Colpo
+from tests.support.pipeline import event, feed, screen
+
+TABS = ("", "/trends", "/control", "/roc", "/calibration", "/comparison", "/follow-up", "/cases")
+PERFORMANCE = [f"/performance{tab}" for tab in TABS]
+DRAFT = "/reports/draft?since=2020-01-01&until=2099-12-31"
+PAGES = [
+    *("/", "/worklists", "/calculator", "/reports", DRAFT, "/access-log", "/docs", *PERFORMANCE),
+    *(f"/worklists/{name}" for name in WORKLISTS),
+]
+
+
+def command(web, *arguments):
+    url = web.database.engine.url.render_as_string(hide_password=False)
+    return json.loads(Colpo(database_url=url).call(*arguments, "--json").stdout)
+
+
+def open_all(client, paths):
+    for path in paths:
+        assert client.get(path).status_code == 200, path
+
+
+def test_every_page_opens_empty_and_with_few_cases(web):
+    qa = web.signed_in()
+    open_all(qa, PAGES)
+    assert "No case has been triaged yet" in qa.get("/").text
+    feed(web.database, screen() + screen("S2", pap="HSIL", patient_id="P2"))
+    open_all(qa, [*PERFORMANCE, DRAFT])
+    feed(web.database, [event("histology", "CIN3", "B2", 240, patient_id="P2")])
+    open_all(qa, [*PAGES, "/case?id=B2", "/patient?id=P2"])
+    assert "Not estimable" in qa.get("/").text and "not clinically validated" in qa.get("/").text
+
+
+def test_every_page_and_documented_route_opens_full(lab):
+    viewer = lab.signed_in("viewer")
+    routes = viewer.get("/openapi.json").json()["paths"]
+    open_all(viewer, [path for path in routes if "get" in routes[path] and "{" not in path])
+    open_all(viewer, [path for path in PAGES if path != "/access-log"])
+    open_all(viewer, [f"{path}?site=north&pap=ascus&endpoint=CIN3%2B" for path in PERFORMANCE])
+
+
+def test_a_shadow_model_is_shown_beside_the_one_in_service(sqlite_web):
+    model = bundled_model().with_card(note="a candidate")
+    with sqlite_web.database.write() as connection:
+        add_model(connection, model.id, to_json(model), model.card, "test")
+        record_decision(connection, DecisionKind.SHADOW, model.id, "test")
+    feed(sqlite_web.database, [*screen(pap="HSIL"), event("histology", "CIN3", hour=240)])
+    assert f"shadow model {model.id}" in sqlite_web.with_token().get("/performance/comparison").text
+
+
+def test_the_api_gives_what_the_commands_give(lab):
+    qa = lab.with_token()
+    assert qa.get("/api/audit/summary").json() == command(lab, "audit", "summary")
+    filtered = qa.get("/api/audit/summary?site=north").json()
+    assert filtered == command(lab, "audit", "summary", "--site", "north")
+    assert (
+        f"{filtered['recommendation']['ppv']['estimate']:.1%}"
+        in qa.get("/performance?site=north").text
+    )
+    assert qa.get("/api/audit/summary?sit=north").status_code == 400
+
+
+@pytest.mark.parametrize("specimen_id", ["26/C/007", "a b?c#d%2F", "Ω/"])
+def test_any_id_finds_its_case(sqlite_web, specimen_id):
+    feed(sqlite_web.database, screen(specimen_id))
+    qa, expected = sqlite_web.with_token(), command(sqlite_web, "case", specimen_id)
+    for safe in ("", "/"):
+        assert qa.get(f"/api/cases/{quote(specimen_id, safe)}").json() == expected
+    found = qa.get("/search", params={"q": f" {specimen_id} "}, follow_redirects=True)
+    assert f"<h1>Specimen {specimen_id}</h1>" in found.text
+    assert qa.get("/search?q=P1", follow_redirects=True).url.path == "/patient"
+    assert qa.get("/search?q=P2", follow_redirects=True).status_code == 404
+
+
+def test_a_count_opens_as_many_cases(lab):
+    qa, chance = lab.with_token(), random.Random(0)
+    for tab in ("", "/trends", "/calibration", "/comparison", "/follow-up"):
+        page = qa.get(f"/performance{tab}?site=south").text
+        links = re.findall(r'href="/performance/cases(\?[^"]*)">([\d,]+)<', page)
+        for query, shown in chance.sample(links, 8):
+            opened = qa.get(f"/performance/cases{html.unescape(query)}").text
+            assert f"Export {shown} as CSV" in opened, (tab, query)
+
+
+def test_pages_of_the_api_join_up(lab):
+    qa = lab.with_token()
+    whole = qa.get("/api/worklists/discrepancies?limit=20").json()["rows"]
+    parts = [qa.get(f"/api/worklists/discrepancies?limit=10&offset={at}").json() for at in (0, 10)]
+    assert len(whole) == 20 and parts[0]["rows"] + parts[1]["rows"] == whole
+
+
+def test_a_report_is_signed_as_it_was_read_and_stays_so(web):
+    feed(web.database, screen("SPEC-1", pap="HSIL"))
+    qa = web.signed_in()
+    key = re.search(r'name="key" value="([^"]+)"', qa.get(DRAFT).text)[1]
+    feed(web.database, screen("SPEC-2"))
+    assert qa.submit("/reports", key=key, comment="<i>Agreed</i>").status_code == 303
+    assert qa.submit("/reports", key=key).status_code == 409
+    signed = qa.get("/reports/1?save=true").content
+    assert re.search(r"0 verified cases of\s+1 ", signed.decode())
+    assert b"&lt;i&gt;Agreed" in signed and b"Signed by <strong>qa" in signed
+    assert not re.search(rb"SPEC-|<script|<a |src=", signed)
+    feed(web.database, [event("histology", "CIN3", "SPEC-1", 240)])
+    [listed] = qa.get("/api/reports").json()["rows"]
+    assert hashlib.sha256(qa.get("/reports/1").content).hexdigest() == listed["sha256"]
+    assert qa.get("/reports/1").content == signed
+
+
+def test_a_past_date_shows_the_record_as_it_stood(sqlite_web):
+    then = datetime.now(UTC) - timedelta(days=5)
+    feed(sqlite_web.database, screen(), now=then)
+    feed(sqlite_web.database, screen("S2"))
+    qa, day = sqlite_web.with_token(), f"as_of={then:%Y-%m-%d}"
+    open_all(
+        qa, [f"{path}?{day}" for path in [*PERFORMANCE, "/worklists/missed"]] + [f"{DRAFT}&{day}"]
+    )
+    assert "Export 1 as CSV" in qa.get(f"/performance/cases?{day}").text
+
+
+def test_every_reason_has_words():
+    assert len({wording.reason(reason) for reason in Reason}) == len(Reason)
+
+
+@given(st.floats(0, 1, exclude_min=True, exclude_max=True), st.sampled_from([0, 1]))
+def test_a_share_is_never_rounded_to_none_or_all(share, digits):
+    assert wording.percent(share, digits) not in ("0%", "0.0%", "100%", "100.0%")
+
+
+@given(st.lists(st.floats(0, 1), min_size=1))
+def test_an_axis_covers_its_shares(shares):
+    axis = share_axis(shares)
+    assert 0 <= axis.low <= min(shares) + 1e-9 and max(shares) - 1e-9 <= axis.high <= 1
+    assert 3 <= len(axis.labels) <= 8

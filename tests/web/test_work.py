@@ -1,0 +1,200 @@
+"""Working the lists, entering results, and the trail that it leaves."""
+
+import csv
+import io
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+import pytest
+from sqlalchemy import func, select
+
+from colpo.domain.events import Held
+from colpo.domain.validation import read_json
+from colpo.store import reviews
+from colpo.store.access_log import collect_spooled, read_access_log
+from colpo.store.catalogue import metadata
+from tests.support.pipeline import event, feed, screen, settle
+
+MISS = [*screen(), event("histology", "CIN2", "B1", hour=240)]
+
+
+def rows(client, name, **query):
+    return client.get(f"/api/worklists/{name}", params=query).json()["rows"]
+
+
+def case(client, specimen_id="S1"):
+    return client.get(f"/api/cases/{quote(specimen_id)}").json()
+
+
+def log(web, **query):
+    with web.database.read() as connection:
+        return read_access_log(connection, **query)
+
+
+def test_a_review_settles_a_miss_until_there_is_news(web):
+    feed(web.database, MISS)
+    qa = web.signed_in()
+    qa.submit("/reviews", specimen_id="S1", worklist="discrepancies", note="Another list.")
+    assert qa.submit("/reviews", specimen_id="S1", worklist="missed", note=" ").status_code == 400
+    assert len(rows(qa, "missed")) == 1
+    qa.submit("/reviews", specimen_id="S1", worklist="missed", note="Slide reread.")
+    assert rows(qa, "missed") == []
+    [row] = rows(qa, "missed", history=True)
+    assert (row["reviewed_by"], row["note"]) == ("qa", "Slide reread.")
+    feed(web.database, [event("histology", "cancer", "B2", hour=480)])
+    assert [row["eventual_histology"] for row in rows(qa, "missed")] == ["cancer"]
+
+
+def test_a_review_can_lapse(database):
+    with database.write() as connection:
+        reviews.add_review(connection, "S1", "follow-up", "Letter sent.", "qa")
+        assert reviews.settled(connection, "follow-up", timedelta(days=60)) == {"S1"}
+        assert reviews.settled(connection, "follow-up", timedelta(microseconds=1)) == set()
+
+
+def test_an_acknowledgement_is_recorded_once(web):
+    feed(web.database, screen(pap="HSIL", p16=None))
+    qa = web.with_token()
+    [alert] = rows(qa, "urgent")
+    sent = {"event_id": alert["event_id"], "note": "Rang the clinic."}
+    assert [qa.post("/api/acknowledgements", json=sent).status_code for _ in "12"] == [204, 400]
+    [done] = rows(qa, "urgent", history=True)
+    assert rows(qa, "urgent") == [] and (done["acknowledged_by"], done["note"]) == (
+        "qa",
+        sent["note"],
+    )
+
+
+def test_a_correction_settles_a_conflict_and_keeps_the_lot(web):
+    feed(web.database, [*screen(lot="L7"), event("pap", "LSIL", lot="L7")])
+    qa = web.signed_in()
+    assert [row["action_now"] for row in rows(qa, "conflicts")] == ["review"]
+    fields = {"specimen_id": "S1", "assay": "pap", "note": "Second opinion."}
+    refused = qa.submit("/corrections", result="LSIL?", **fields)
+    assert refused.status_code == 400 and "Second opinion.</textarea>" in refused.text
+    assert qa.submit("/corrections", result="hsil", **fields).status_code == 303
+    settle(web.database)
+    found = case(qa)
+    assert (found["triage"][-1]["action"], found["patient_id"]) == ("colposcopy", "P1")
+    assert found["events"][-1]["lot"] == "L7"
+    assert "Correction entered by qa" in qa.get("/case?id=S1").text
+
+
+def test_cancelling_one_patients_result_leaves_the_other(sqlite_web):
+    feed(sqlite_web.database, [*screen(), event("p16", "negative", patient_id="P2")])
+    qa = sqlite_web.with_token()
+    sent = {"specimen_id": "S1", "assay": "p16", "status": "cancelled", "patient_id": "P2"}
+    assert qa.post("/api/corrections", json=sent | {"note": "Mislabelled."}).status_code == 204
+    settle(sqlite_web.database)
+    assert (case(qa)["patient_id"], case(qa)["triage"][-1]["action"]) == ("P1", "routine")
+
+
+def test_histology_is_corrected_under_its_own_id(sqlite_web):
+    feed(sqlite_web.database, MISS)
+    qa = sqlite_web.with_token()
+    sent = {"assay": "histology", "result": "CIN1", "note": "Amended."}
+    assert qa.post("/api/corrections", json=sent | {"specimen_id": "S1"}).status_code == 400
+    assert qa.post("/api/corrections", json=sent | {"specimen_id": "B1"}).status_code == 204
+    settle(sqlite_web.database)
+    assert [row["histology"] for row in qa.get("/api/audit/cases").json()["rows"]] == ["CIN1"]
+
+
+@pytest.mark.parametrize(("biopsy_id", "day"), [("", "2026-04-01"), ("B9", "2026-03-02")])
+def test_entered_histology_reaches_the_audit(web, biopsy_id, day):
+    feed(web.database, screen(pap="HSIL"))
+    qa = web.signed_in()
+    assert len(rows(qa, "follow-up")) == 1
+    qa.submit("/histology", specimen_id="S1", result="CIN3", collected_on=day, biopsy_id=biopsy_id)
+    settle(web.database)
+    assert rows(qa, "follow-up") == []
+    assert qa.get("/api/audit/summary").json()["recommendation"]["tp"] == 1
+    assert "Histology entered by qa" in qa.get("/case?id=S1").text
+
+
+def test_histology_that_cannot_be_right_is_refused(sqlite_web):
+    feed(sqlite_web.database, screen() + screen("S2", patient_id="P2"))
+    qa, later = sqlite_web.with_token(), datetime.now(UTC) + timedelta(days=3)
+    for change, cause in [
+        ({"collected_on": "2026-03-01"}, "before the screen"),
+        ({"collected_on": f"{later:%Y-%m-%d}"}, "future"),
+        ({"biopsy_id": "S2"}, "stored already"),
+        ({"specimen_id": "S3"}, "nothing is stored"),
+    ]:
+        sent = {"specimen_id": "S1", "result": "CIN3", "collected_on": "2026-04-01"} | change
+        assert cause in qa.post("/api/histology", json=sent).json()["detail"]
+    assert case(qa)["histology"] == []
+
+
+def test_held_input_is_replayed_or_dismissed(web):
+    mended = Held(event("p16", "negative").to_json(), "it had no mapping", "S1")
+    feed(web.database, [*screen(p16=None), mended, read_json(b"\xff<b>")])
+    qa = web.signed_in()
+    ids = {row["specimen_id"]: row["id"] for row in rows(qa, "held")}
+    assert "\\xff&lt;b&gt;" in qa.get("/worklists/held").text
+    assert "still held" in qa.submit("/replays", held_id=ids[None]).text
+    qa.submit("/replays", held_id=ids["S1"])
+    qa.submit("/dismissals", held_id=ids[None], note="Noise.")
+    settle(web.database)
+    done = {(row["state"], row["resolved_by"]) for row in rows(qa, "held", history=True)}
+    assert done == {("replayed", "qa"), ("dismissed", "qa")} and rows(qa, "held") == []
+    assert case(qa)["triage"][-1]["action"] == "routine"
+
+
+def test_an_export_is_whole_and_its_text_stays_text(web):
+    ids = ["007", "=1+1", "Ωμέγα", *(f"S{number}" for number in range(60))]
+    feed(web.database, [event("pap", "NILM", each) for each in ids])
+    qa = web.with_token()
+    content = qa.get("/worklists/open.csv").content
+    exported = [
+        row["specimen_id"] for row in csv.DictReader(io.StringIO(content.decode("utf-8-sig")))
+    ]
+    assert content.startswith(b"\xef\xbb\xbf") and len(exported) == 63
+    assert {'="007"', "'=1+1", "Ωμέγα"} < set(exported)
+    assert (log(web)[0]["action"], log(web)[0]["row_count"]) == ("export", 63)
+    assert "51 to 63 of 63" in qa.get("/worklists/open?page=9").text
+
+
+def test_whatever_shows_an_id_is_logged(web):
+    ids = {"specimen_id": "SPEC-1", "patient_id": "PAT-1"}
+    biopsy = event("histology", "CIN3", "BIO-1", 240, patient_id="PAT-1")
+    feed(web.database, [*screen(**ids), biopsy, event("pap", "HSIL", "SPEC-2")])
+    qa = web.with_token()
+    for path in (
+        *("/", "/case?id=SPEC-1", "/patient?id=PAT-1", "/worklists/missed", "/worklists/urgent"),
+        *("/worklists/open.csv", "/performance/cases", "/performance/cases.csv", "/access-log"),
+        *("/api/cases/SPEC-1", "/api/patients/PAT-1", "/api/worklists/missed", "/api/audit/cases"),
+    ):
+        before = len(log(web))
+        assert "SPEC-" in qa.get(path).text and len(log(web)) == before + 1, path
+    assert len(log(web, about="PAT-1", account="QA")) == 4
+    assert not any("-1" in entry["subject"] for entry in log(web))
+
+
+def test_a_view_is_served_and_logged_while_a_worker_holds_the_lock(sqlite_web):
+    feed(sqlite_web.database, screen())
+    qa = sqlite_web.signed_in()
+    with sqlite_web.database.write():
+        assert qa.get("/case?id=S1").status_code == 200
+    for _ in "12":
+        collect_spooled(sqlite_web.database)
+    assert len(log(sqlite_web, about="S1")) == 1
+
+
+def test_the_calculator_agrees_with_triage_and_stores_nothing(sqlite_web):
+    results = {"pap": "ASC-US", "hpv_dna": "31, 52", "nasba": "31", "flow": 2.1, "p16": "positive"}
+    feed(sqlite_web.database, screen(**results))
+    viewer = sqlite_web.with_token("viewer")
+    triage = case(viewer)["triage"][0]
+
+    def sizes():
+        with sqlite_web.database.read() as connection:
+            counts = (select(func.count()).select_from(each) for each in metadata.tables.values())
+            return list(map(connection.scalar, counts))
+
+    before = sizes()
+    answer = viewer.post("/api/calculator", json=results).json()
+    assert answer == {name: triage[name] for name in answer} and "cin2_plus_risk" in answer
+    assert f"{triage['cin2_plus_risk']:.1%}" in viewer.post("/calculator", data=results).text
+    assert "is not a flow result" in viewer.post("/calculator", data={"flow": "high"}).text
+    assert viewer.post("/api/calculator", json={"pap": "NILM", "hpv": "16"}).status_code == 422
+    assert sizes() == before
