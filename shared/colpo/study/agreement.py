@@ -69,9 +69,9 @@ def _counts(study: Study) -> Iterator[Comparison]:
 
 def _combinations(study: Study) -> Iterator[Comparison]:
     different = [
-        Comparison(f"Table {row.table}, {row.name}: {name}", paper, ours, Agreement.DIFFERENT)
+        Comparison(f"Table {row.table}, {row.name}: {label}", paper, ours, Agreement.DIFFERENT)
         for row, theirs in zip(study.combinations, published_accuracy(), strict=True)
-        for name in MEASURES
+        for name, label in zip(MEASURES, ("sensitivity", "specificity", "PPV", "NPV"), strict=True)
         if (paper := f"{getattr(theirs, name):.1f}%")
         != (ours := percent(getattr(row.figures, name).estimate))
     ]

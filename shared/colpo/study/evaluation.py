@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -115,7 +115,12 @@ def evaluate(
 
 def co_test_refers(results: Results) -> bool:
     """HSIL or worse, HPV 16 or 18, or high-risk HPV with an abnormal Pap: no other assay counts."""
-    return _refers(Results(results.pap, results.hpv_dna), None, Policy())
+    return _guideline_refers(Results(results.pap, results.hpv_dna))
+
+
+@lru_cache(maxsize=16_384)
+def _guideline_refers(results: Results) -> bool:
+    return _refers(results, None, Policy())
 
 
 def _fit_and_call(

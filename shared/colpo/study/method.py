@@ -108,7 +108,9 @@ def _by_split(split: Integers) -> dict[str, Mask]:
 def _require_both_networks(cases: LabelledCases, split: Integers) -> None:
     to_mlp = goes_to_mlp(cases.features())
     for name, rows in _by_split(split).items():
-        if to_mlp[rows].all() or not to_mlp[rows].any():
+        if not rows.any():
+            raise ColpoError(f"the {name} split has no cases")
+        if name != "test" and (to_mlp[rows].all() or not to_mlp[rows].any()):
             raise ColpoError(f"the {name} split needs cases with ASC-US and with another Pap")
 
 

@@ -14,8 +14,6 @@ Mask = NDArray[np.bool_]
 
 TRAINING, VALIDATION, TEST = range(3)
 SPLIT_NAMES = ("training", "validation", "test")
-# Four sixths, one and one: the paper's 486, 126 and 128 cases to within one in a hundred.
-_SIXTHS = np.array([TRAINING, VALIDATION, TRAINING, TRAINING, TEST, TRAINING])
 
 
 class Folds(NamedTuple):
@@ -33,14 +31,18 @@ class Folds(NamedTuple):
         return [parts == fold for parts in deals for fold in range(self.folds)]
 
 
-def deal(cases: LabelledCases, parts: int, seed: int | tuple[int, int]) -> Integers:
-    """Each case's part. Patients are lined up by their worst histology and Pap, and dealt out."""
+def deal(
+    cases: LabelledCases, parts: int, seed: int | tuple[int, int], strata: Integers | None = None
+) -> Integers:
+    """Each case's part. Patients are lined up by their worst stratum, and dealt out like cards.
+
+    Cases to be tested on are stratified by histology alone. Were a finding balanced as well, its
+    chance association with histology would recur in every part, and pass for skill.
+    """
     _, patient_of, sizes = np.unique(cases.patients, return_inverse=True, return_counts=True)
     worst = np.zeros(len(sizes), dtype=np.intp)
-    np.maximum.at(worst, patient_of, cases.grades * (len(PAP_SCALE) + 1) + pap_grades(cases))
-    heaviest = np.zeros(len(sizes))
-    np.maximum.at(heaviest, patient_of, cases.weights)
-    line = np.lexsort((np.random.default_rng(seed).random(len(sizes)), heaviest, sizes, -worst))
+    np.maximum.at(worst, patient_of, cases.grades if strata is None else strata)
+    line = np.lexsort((np.random.default_rng(seed).random(len(sizes)), sizes, -worst))
     part_of = np.empty(len(sizes), dtype=np.intp)
     part_of[line] = np.arange(len(sizes)) % parts
     return part_of[patient_of]
@@ -49,7 +51,10 @@ def deal(cases: LabelledCases, parts: int, seed: int | tuple[int, int]) -> Integ
 def three_ways(cases: LabelledCases, seed: int) -> Integers:
     """Each case's split: the table's own, if it gives any."""
     if (cases.splits < 0).all():
-        return np.asarray(_SIXTHS[deal(cases, len(_SIXTHS), seed)])
+        # Four sixths, one and one: the paper's 486, 126 and 128 cases to within one in a hundred.
+        split, rest = np.full(len(cases), TEST), deal(cases, 6, seed) < 5
+        split[rest] = np.where(for_tuning(cases.take(rest), seed), VALIDATION, TRAINING)
+        return split
     advice = "mend the `split` column, or remove it to have the cases split afresh"
     if missing := np.count_nonzero(cases.splits < 0):
         raise ColpoError(f"{missing} of the {len(cases)} cases have no split: {advice}")
@@ -60,8 +65,9 @@ def three_ways(cases: LabelledCases, seed: int) -> Integers:
 
 
 def for_tuning(cases: LabelledCases, seed: int) -> Mask:
-    """The fifth of a fold's training cases on which its settings are chosen."""
-    return np.asarray(deal(cases, 5, seed) == 4)
+    """The fifth of some cases on which settings are chosen. Each network gets its share."""
+    strata = cases.grades * (len(PAP_SCALE) + 1) + pap_grades(cases)
+    return np.asarray(deal(cases, 5, seed, strata) == 4)
 
 
 def pap_grades(cases: LabelledCases) -> Integers:

@@ -1,5 +1,7 @@
 """The 46 variables of the paper's Table 2."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from colpo.domain.findings import Finding, Results
@@ -37,17 +39,20 @@ def all_known(rows: Floats) -> Mask:
 def _row(results: Results) -> list[float]:
     pap, dna, nasba, flow, p16 = results
     assert pap and dna and nasba and flow and p16, "only fully typed cases have variables"
-    types = [_presence(dna, number) for number in _DNA_TYPES]
     return [
         PAP_SCALE.index(Pap(pap.result)) + 1,
-        *types,
-        dna.high_risk,
-        any(group <= LOW_RISK for group in dna.groups),
-        np.nan if np.isnan(sum(types)) else len(dna.groups),
+        *_of_dna(dna),
         *(_presence(nasba, number) for number in _NASBA_TYPES),
         flow.result == Detection.POSITIVE,
         p16.result == Detection.POSITIVE,
     ]
+
+
+@lru_cache(maxsize=16_384)
+def _of_dna(dna: Finding) -> tuple[float, ...]:
+    types = [_presence(dna, number) for number in _DNA_TYPES]
+    count = np.nan if np.isnan(sum(types)) else len(dna.groups)
+    return *types, dna.high_risk, any(group <= LOW_RISK for group in dna.groups), count
 
 
 def _presence(finding: Finding, number: int) -> float:

@@ -24,7 +24,7 @@ class Table(NamedTuple):
 
 
 def percent(share: float | None) -> str:
-    return "not estimable" if share is None else f"{share:.1%}"
+    return _with_range(Estimate(share), ".1f", 100, "%")
 
 
 def percent_range(share: Estimate) -> str:
@@ -151,7 +151,7 @@ def contest_outcome(study: Study) -> str:
 def search_outcome(study: Study) -> str:
     [verdict] = [c.margin.verdict for c in study.contest if c.name == SEARCHED and c.margin]
     return (
-        f"Searching, against keeping the paper's settings, on held-out cases: {verdict}."
+        f"Searched settings against the paper's, on held-out cases: {verdict}."
         " To train a model with what the searches chose:"
     )
 
@@ -170,7 +170,8 @@ def _contest_row(contender: Contender) -> tuple[str, ...]:
 def _with_range(figure: Estimate, form: str, scale: float = 1, unit: str = "") -> str:
     if figure.estimate is None:
         return str(figure)
-    text = format(figure.estimate * scale, form) + unit
+    # Halves round up, as in print: 73 of 80 is 91.3%.
+    text = format(figure.estimate * scale + 1e-9, form) + unit
     if figure.lower is None or figure.upper is None:
         return text
     return f"{text} ({figure.lower * scale:{form}} to {figure.upper * scale:{form}})"
