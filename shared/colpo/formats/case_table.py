@@ -49,7 +49,7 @@ def _case(row: Row, reader: RowReader, dated: bool) -> CaseRow:
             raise Unusable(fault)
         specimen_id, patient_id = reader.id(cells, "specimen_id"), reader.id(cells, "patient_id")
         collected_at = reader.date(cells, "collected_at") if dated else None
-        _require_final(reader.text(cells, "status"))
+        _require_final(reader.filled(cells, "status"))
     except Unusable as error:
         specimen_id = reader.text(cells, "specimen_id") or None
         return CaseRow(line, specimen_id, None, Evidence(Results()), faults=(str(error),))
@@ -74,7 +74,7 @@ def _case(row: Row, reader: RowReader, dated: bool) -> CaseRow:
     )
 
 
-def _require_final(status: str) -> None:
+def _require_final(status: str | None) -> None:
     if status and STATUSES.get(plain(status)) not in (Status.FINAL, Status.CORRECTED):
         raise Unusable(f"the status {quoted(status)} is neither final nor corrected")
 

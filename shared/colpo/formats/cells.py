@@ -18,7 +18,7 @@ _THOUSANDS = re.compile(r"([+-]?[1-9]\d{0,2})(([ .,'’])\d{3}(?:\3\d{3})*)((?!\
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+|\dE\+\d+", re.IGNORECASE)
 _FLOAT_ID = re.compile(r"(\d+)\.0")
 _PROTECTED_ID = re.compile(r'="(.*)"|\'(\d+)')
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\xad"))
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff\xad"))
 
 
 class Converted(str):
@@ -49,7 +49,12 @@ def read_id(name: str, cell: str) -> str | None:
         )
     if wrapped := _FLOAT_ID.fullmatch(cell) or _PROTECTED_ID.fullmatch(cell):
         return "".join(wrapped.groups(""))
-    return cell if cell.isascii() else unicodedata.normalize("NFC", cell.translate(_INVISIBLE))
+    return cell if cell.isascii() and cell.isprintable() else visible(cell)
+
+
+def visible(cell: str) -> str:
+    """The text as it looks: without padding or marks of no width, and with accents joined."""
+    return unicodedata.normalize("NFC", cell.translate(_INVISIBLE)).strip()
 
 
 def read_number(cell: str, mark: DecimalMark | None = None) -> float:

@@ -164,4 +164,4 @@ def _checked(layout: Layout, columns: Sequence[str]) -> Layout:
     for column in results:
         if len(same := [each.name for each in results if each[2:] == column[2:]]) > 1:
             raise Unusable(f"the columns {listed(same)} are both {column.assay}")
-    return layout
+    return layout._replace(results=sorted(results, key=lambda each: [*Assay].index(each.assay)))

@@ -148,10 +148,9 @@ def _patient_id(reference: object, patient: Resource | None, issuer: str | None)
     if relative(address).startswith("Patient/"):
         return _literal_id(reference)
     # A UUID is new in each message, but at least it is nobody else's.
-    own_id = (
-        "" if address.startswith("#") else text(patient, "id") or address.split("urn:uuid:")[-1]
-    )
-    return _identifier(reference, patient, None) or own_id or None
+    own_id = text(patient, "id") or address.partition("urn:uuid:")[2]
+    is_contained = address.startswith("#")
+    return _identifier(reference, patient, None) or (None if is_contained else own_id or None)
 
 
 def _identifier(reference: object, target: Resource | None, issuer: str | None) -> str | None:

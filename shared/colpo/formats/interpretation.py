@@ -16,6 +16,7 @@ from colpo.formats.dates import read_date
 from colpo.formats.hpv_panels import sought_by
 from colpo.formats.mapping import SenderMapping
 from colpo.formats.observations import Observation, Subject
+from colpo.formats.result_cells import as_fields
 
 _MAX_HELD_BYTES = 4 * MAX_MESSAGE_BYTES
 _MAX_CAUSES = 8
@@ -157,12 +158,7 @@ class _Message:
 
 def _event(fields: dict[str, Any], report: Report) -> ResultEvent:
     status, value = report
-    if value is None:
-        return read_event(fields | {"status": status})
-    spelled = {"result": value.finding.result, "genotypes": value.genotypes}
-    return read_event(
-        fields | spelled | {"status": status, "tested": value.tested, "percent": value.percent}
-    )
+    return read_event(fields | {"status": status} | (as_fields(value) if value else {}))
 
 
 def _label(text: str) -> str:

@@ -23,8 +23,8 @@ def _runs_on(top: list[str]) -> bool:
     """Whether the first line opens a document, and is not a whole or a broken one among many."""
     first = top[0]
     if first[0] == "[":
-        return first[-1] != "]"
-    return first[0] == "{" and first[-1] != "}" and (top[-1][0] != "{" or first[-1] in "[:")
+        return first[-1] != "]" and first[1:].lstrip()[:1] in ("", "{")
+    return first[0] == "{" and first[-1] != "}" and (top[-1][0] != "{" or first[-1] == "[")
 
 
 def _joined(lines: Iterable[str]) -> bytes:

@@ -6,24 +6,27 @@ from datetime import UTC, tzinfo
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     ValidationError,
     model_validator,
 )
 
 from colpo.domain.errors import ColpoError, Unusable, quoted
-from colpo.domain.values import read_value
-from colpo.domain.vocabulary import ASSAYS, Assay, Detection, plain
+from colpo.domain.vocabulary import ASSAYS, Assay, plain
 from colpo.formats import codes
 from colpo.formats.codes import LabTest, Role
+from colpo.formats.mapping_sections import (
+    CharacterSet,
+    Ids,
+    Namespace,
+    Section,
+    TestEntry,
+    check_value,
+)
 from colpo.formats.observations import Coding, Concept
 from colpo.formats.settings import DateOrder, FileSettings
 from colpo.formats.text import as_text
@@ -33,76 +36,27 @@ def _key(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
-def _character_set(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise ValueError(f"{quoted(name)} is not a character set") from None
-    return name
-
-
-_Namespace = Annotated[str, Field(pattern=r"^[\w.-]{0,40}$")]
-_Hl7Field = Annotated[str, Field(pattern=r"^(PID|PV1|ORC|OBR|SPM|SAC)-[1-9]\d?(\.[1-9]\d?)?$")]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Ids(_Section):
-    """The ids of patients, or of specimens."""
-
-    namespace: _Namespace | None = None
-    fields: tuple[_Hl7Field, ...] = ()
-    issuer: str | None = None
-
-
-class LocalTest(_Section):
-    assay: Assay | Literal["ignore"]
-    tested: str | None = None
-    role: Literal["result", "category", "adequacy"] = "result"
-
-    @model_validator(mode="after")
-    def _is_possible(self) -> Self:
-        if self.role != "result" and self.assay is not Assay.PAP:
-            raise ValueError("only a Pap report has a category or an adequacy")
-        if self.tested and self.assay != "ignore":
-            _check_value(self.assay, Detection.NEGATIVE, self.tested)
-        return self
-
-    @cached_property
-    def meaning(self) -> LabTest:
-        if self.assay == "ignore":
-            return codes.IGNORED
-        is_typed = self.assay in (Assay.HPV_DNA, Assay.NASBA)
-        role = Role.GENOTYPING if is_typed else Role[self.role.upper()]
-        return LabTest(self.assay, role, self.tested)
-
-
-_Test = Annotated[LocalTest, BeforeValidator(lambda x: {"assay": x} if isinstance(x, str) else x)]
-
-
-class SenderMapping(_Section):
+class SenderMapping(Section):
     name: str | None = None
-    namespace: _Namespace | None = None
+    namespace: Namespace | None = None
     hl7_senders: tuple[str, ...] = ()
     accept_test_messages: bool = False
     time_zone: ZoneInfo | None = None
-    character_set: Annotated[str, AfterValidator(_character_set)] | None = None
+    character_set: CharacterSet | None = None
     date_order: DateOrder | None = None
     sheet: str | None = None
     controls: re.Pattern[str] | None = None
     patients: Ids = Ids()
     specimens: Ids = Ids()
-    tests: dict[str, _Test] = {}
-    answers: dict[Assay, dict[str, str]] = {}
-    columns: dict[str, str] = {}
+    tests: dict[str, TestEntry] = Field(default_factory=dict)
+    answers: dict[Assay, dict[str, str]] = Field(default_factory=dict)
+    columns: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _answers_are_results(self) -> Self:
         for assay, answers in self.answers.items():
             for result in filter(None, answers.values()):
-                _check_value(assay, result)
+                check_value(assay, result)
         return self
 
     @property
@@ -122,7 +76,7 @@ class SenderMapping(_Section):
     def named_test(self, name: str) -> LabTest | None:
         """As `test`, where an assay's own name serves too: in a table or a result event."""
         assay = ASSAYS.get(plain(name))
-        return self.test(Concept((Coding(name),))) or (assay and LabTest(assay))
+        return self.test(Concept((Coding(name),))) or (LabTest(assay) if assay else None)
 
     def gives_result(self, concept: Concept) -> bool:
         test = self.test(concept)
@@ -256,10 +210,3 @@ def _loaded(path: Path, _modified: int) -> SenderMapping:
 def _with_settings(written: dict[str, Any]) -> SenderMapping:
     settings = FileSettings.load().model_dump(include={"time_zone", "date_order", "sheet"})
     return SenderMapping.model_validate(settings | written)
-
-
-def _check_value(assay: Assay, result: str, tested: str | None = None) -> None:
-    try:
-        read_value(assay, result, None, tested)
-    except Unusable as error:
-        raise ValueError(str(error)) from None

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from colpo.domain.errors import Unusable, quoted
 from colpo.domain.events import MAX_MESSAGE_BYTES, Held, Intake
-from colpo.formats import fhir, json_events, table_events
+from colpo.formats import fhir, json_events, row_events, table_events
 from colpo.formats.hl7v2 import batches, messages
+from colpo.formats.hl7v2.header import read_header
 from colpo.formats.json_documents import split_documents
 from colpo.formats.mapping import Mappings, SenderMapping, default_mapping
 from colpo.formats.tables import about_file
@@ -61,14 +62,24 @@ def reread(held: Held, mapping: SenderMapping | None = None) -> list[Intake]:
     """Held input under its sender's mapping as it now stands, or under the one given."""
     if held.format == REFUSED_FILE:
         return [held._replace(cause="mend the file, put it back in the inbox, then dismiss this")]
-    if mapping is None:
-        mapping = Mappings().named(held.sender) if held.sender else default_mapping()
-    elif held.sender is None:
+    mapping = mapping or _mapping_for(held)
+    if held.sender is None:
         # The rest of its case was stored under bare ids, and it must join them.
         mapping = mapping.sharing_ids()
-    if held.format == table_events.FORMAT:
+    if held.format == row_events.FORMAT:
         return table_events.reread_row(held, mapping)
     return read_message(held.payload, held.format, mapping)
+
+
+def _mapping_for(held: Held) -> SenderMapping:
+    """An HL7 sender that had no mapping may have been given one since."""
+    if held.sender:
+        return Mappings().named(held.sender)
+    try:
+        header = read_header(held.payload)
+    except Unusable:
+        return default_mapping()
+    return Mappings().for_hl7(header.application, header.facility)
 
 
 def _message(data: bytes, format: str, mapping: SenderMapping) -> list[Intake]:

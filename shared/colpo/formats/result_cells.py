@@ -1,6 +1,7 @@
 """A table's results, read past what spreadsheets and coding habits do to them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from enum import StrEnum
 from functools import lru_cache
@@ -9,7 +10,7 @@ from colpo.domain.errors import Unusable, quoted
 from colpo.domain.genotypes import HIGH_RISK_SOUGHT
 from colpo.domain.values import FLOW_CUTOFF_PERCENT, Value, read_value
 from colpo.domain.vocabulary import Assay, Detection, plain
-from colpo.formats.cells import is_missing, read_number
+from colpo.formats.cells import is_missing, read_number, visible
 from colpo.formats.mapping import SenderMapping
 
 _NOT_DONE = frozenset({"notdone", "nottested", "notperformed", "pending"})
@@ -55,6 +56,12 @@ class ResultCells:
             )
 
 
+def as_fields(value: Value) -> dict[str, object]:
+    """The value as a result event's fields."""
+    finding, genotypes, tested, percent = value
+    return {"result": finding.result, "genotypes": genotypes, "tested": tested, "percent": percent}
+
+
 def read_flow(text: str) -> Value:
     """A word, a percentage, or a bound such as `<0.5` that lies on one side of the cut-off."""
     try:
@@ -93,6 +100,7 @@ def _bare_number(cell: str) -> float | None:
 
 
 def _said(cell: str) -> str:
+    cell = unicodedata.normalize("NFKC", visible(cell))
     return "" if is_missing(cell) or plain(cell) in _NOT_DONE else cell
 
 

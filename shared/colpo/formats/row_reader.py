@@ -10,7 +10,7 @@ from pathlib import Path
 from colpo.domain.errors import Unusable
 from colpo.domain.values import Value
 from colpo.domain.vocabulary import Assay
-from colpo.formats.cells import is_blank, read_id
+from colpo.formats.cells import is_blank, is_missing, read_id
 from colpo.formats.columns import Layout, ResultColumn, known_names, read_layout
 from colpo.formats.dates import read_date, settle_order
 from colpo.formats.mapping import SenderMapping
@@ -42,6 +42,9 @@ class RowReader:
     def text(self, cells: list[str], field: str) -> str:
         position = self.layout.fields.get(field)
         return "" if position is None else cells[position]
+
+    def filled(self, cells: list[str], field: str) -> str | None:
+        return None if is_missing(cell := self.text(cells, field)) else str(cell)
 
     def id(self, cells: list[str], field: str) -> str | None:
         position = self.layout.fields.get(field)

@@ -3,14 +3,14 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
-from zipfile import BadZipFile, ZipFile
+from typing import Any, BinaryIO, NamedTuple
+from zipfile import ZipFile
 
-from colpo.domain.errors import Unusable
+from colpo.domain.errors import Unusable, quoted
 from colpo.formats.cells import Converted
 
 MAX_UNPACKED_BYTES = 2**30
@@ -38,25 +38,37 @@ def is_workbook(path: Path) -> bool:
 
 
 def read_sheets(path: Path) -> list[Sheet]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    try:
+    with _opening(path) as file:
         styles = _styles(path)
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            return [
-                Sheet(
-                    about.name,
-                    partial(_formatted, path, about.name)
-                    if styles and _TELLING_FORMAT.search(styles)
-                    else partial(_plain, workbook.get_sheet_by_name(about.name)),
-                    hidden=about.visible != SheetVisibleEnum.Visible,
-                    shows_percent=styles is not None,
-                )
-                for about in workbook.sheets_metadata
-                if about.typ == type(about.typ).WorkSheet
-            ]
-    except (CalamineError, BadZipFile) as error:
-        raise Unusable(f"not a workbook that can be opened: {error}") from None
+        workbook = CalamineWorkbook.from_filelike(file)
+        needs_formats = bool(styles and _TELLING_FORMAT.search(styles))
+        return [
+            Sheet(
+                about.name,
+                partial(_formatted, path, about.name)
+                if needs_formats
+                else partial(
+                    _plain, workbook.get_sheet_by_name(about.name, load_merged_cells=False)
+                ),
+                hidden=about.visible != SheetVisibleEnum.Visible,
+                shows_percent=styles is not None,
+            )
+            for about in workbook.sheets_metadata
+            if about.typ == SheetTypeEnum.WorkSheet
+        ]
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[BinaryIO]:
+    with path.open("rb") as file:
+        try:
+            yield file
+        except Unusable:
+            raise
+        except Exception as error:  # The readers raise errors of every kind on a damaged file.
+            raise Unusable(f"not a workbook that can be opened: {quoted(str(error))}") from None
 
 
 def _styles(path: Path) -> bytes | None:
@@ -84,7 +96,7 @@ def _formatted(path: Path, name: str) -> Records:
     from openpyxl import load_workbook
 
     warnings.filterwarnings("ignore", module="openpyxl")  # Of features that it would not save.
-    with path.open("rb") as file, closing(load_workbook(file, True, data_only=True)) as workbook:
+    with _opening(path) as file, closing(load_workbook(file, True, data_only=True)) as workbook:
         sheet: Any = workbook[name]
         sheet.reset_dimensions()  # Some programs state a size that leaves rows out.
         for line, row in enumerate(sheet.iter_rows(), 1):

@@ -105,11 +105,8 @@ def _answers(obx: Segment, syntax: Syntax) -> tuple[Concept, ...]:
     kind = field_of(obx, 2).strip().upper()
     if kind in _ATTACHMENT_TYPES:
         return ()
-    values = [
-        raw
-        for raw in syntax.repetitions(field_of(obx, 5))
-        if syntax.text(raw).strip(syntax.component)
-    ]
+    repetitions = syntax.repetitions(field_of(obx, 5))
+    values = [raw for raw in repetitions if syntax.text(raw).strip(syntax.component)]
     if kind in _CODED_TYPES:
         return tuple(_concept(raw, syntax) for raw in values)
     if kind in ("NM", "SN"):

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from colpo.formats.hl7v2.segments import MAX_CODE_LENGTH, Segment, Syntax, field_of
-from colpo.formats.mapping import Ids, SenderMapping
+from colpo.formats.mapping import SenderMapping
+from colpo.formats.mapping_sections import Ids
 from colpo.formats.observations import Subject
 
 _PATIENT_FIELDS = ("PID-3", "PID-2")

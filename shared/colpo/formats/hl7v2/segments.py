@@ -15,6 +15,7 @@ _MAX_FIELDS = 100
 _MAX_REPETITIONS = 1000
 MAX_CODE_LENGTH = 1000
 _MAY_BE_BARE = ("PID", "PD1", "PV1", "PV2", "ORC", "NTE", "TQ1", "SPM", "SAC")
+_AFTER_A_RESULT = re.compile("OBX|NTE|OBR|ORC|SPM|SAC|PID|MSH|TCD|SID|INV|PRT|FT1|CTI|DSC|Z")
 _NULL = '""'
 
 Segment = list[str]
@@ -24,7 +25,8 @@ class Syntax:
     """The separators that one message declares."""
 
     def __init__(self, separators: str) -> None:
-        declared = separators[:5] + "\0\1\2\3\4"[len(separators) :]
+        # A separator that the message does without is given a character that text never has.
+        declared = [*separators[:5], *"\0\1\2\3\4"[len(separators) :]]
         self.field, self.component, self.repetition, self.escape, self.subcomponent = declared
         self._start = re.compile(rf"[A-Z][A-Z0-9]{{2}}{re.escape(self.field)}")
         escape = re.escape(self.escape)
@@ -39,7 +41,7 @@ class Syntax:
             raise Unusable(f"{TOO_MANY_PARTS} segments")
         for raw in lines:
             line = raw.strip(PADDING)
-            if self._start.match(line):
+            if self._start.match(line) and not _is_rest_of_value(line, segments):
                 segments.append(line.split(self.field, _MAX_FIELDS))
             elif line and line not in _MAY_BE_BARE:
                 self._continue(segments[-1], line)
@@ -49,7 +51,7 @@ class Syntax:
         more = line.split(self.field, _MAX_FIELDS)
         if segment[0] == "NTE" and len(more) <= 3:
             return  # Notes are never read.
-        if segment[0] != "OBX" or len(segment) != 6:
+        if not _ends_in_value(segment):
             raise Unusable(f"the line {quoted(line[:60])} is not a segment")
         segment[5] = f"{segment[5][:1000]} {more[0]}"
         segment += more[1:]
@@ -75,6 +77,15 @@ class Syntax:
     def _unescaped(self, match: re.Match[str]) -> str:
         name = match[1]
         return bytes.fromhex(name[1:]).decode("latin-1") if name[0] == "X" else self._meanings[name]
+
+
+def _ends_in_value(segment: Segment) -> bool:
+    return len(segment) == 6 and segment[0] == "OBX"
+
+
+def _is_rest_of_value(line: str, before: list[Segment]) -> bool:
+    """A value's last line may look like a segment: `SIL||||||F`."""
+    return bool(before) and _ends_in_value(before[-1]) and not _AFTER_A_RESULT.match(line)
 
 
 def field_of(segment: Segment, number: int) -> str:
