@@ -197,6 +197,7 @@ def test_mistakes_get_one_clear_line(model, tmp_path):
         (["train", saved, "--hidden", "900"], "limit is 3,000"),
         (["train", saved, "--sigma", "nan"], "--sigma"),
         (["train", saved, "--out", saved], "left as it is"),
+        (["export", "bundled", tmp_path / "typo" / "model.json"], "no folder"),
         (["train", "audit:2025"], "period"),
         (["recalibrate", "--on", saved], "these very cases"),
         (["validate", "bundled", "--on", saved, "--by", "QA lead", "--yes"], "made-up"),

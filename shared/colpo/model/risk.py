@@ -100,8 +100,9 @@ class RiskModel:
 
 
 def _bounding_assays(subset: int, coverage: Floats) -> list[int]:
-    """The missing assays that nearly every training case had. Others were done on chosen women,
-    whose risk sets no bounds for the rest.
+    """The missing assays that nearly all of the subset's training cases had as well.
+
+    Any other was done on chosen women, whose risk sets no bounds for the rest.
     """
     missing = (place for place in range(len(ASSAY_BITS)) if not subset >> place & 1)
     return [place for place in missing if coverage[subset | 1 << place] >= 0.9 * coverage[subset]]

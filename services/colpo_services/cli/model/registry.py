@@ -28,7 +28,7 @@ from colpo_services.cli.console import (
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model's id or its start, `active` or `bundled`.")
 ]
-RECONSTRUCTED_NOTICE = "It was trained on reconstructed data: its figures are no clinical evidence."
+RECONSTRUCTED_NOTICE = "It was trained on made-up women: they give no clinical evidence."
 
 
 def list_models(as_json: JsonOption = False) -> None:
@@ -127,6 +127,8 @@ def check_destination(file: Path) -> None:
     """A slip of the hand must not put a model in the place of the cases."""
     if file.exists() and not (file.is_file() and file.suffix == ".json"):
         raise ColpoError(f"{file} exists and is not a .json file, so it is left as it is")
+    if not file.parent.is_dir():
+        raise ColpoError(f"there is no folder {file.parent} for the model file")
 
 
 def print_card(model: Model, role: str | None = None, validated: bool = False) -> None:

@@ -67,13 +67,16 @@ def _reference(assumptions: str) -> Source:
 def _audit(period: str) -> Iterator[Source]:
     from colpo.audit.verified import verified_cases  # So is SQLAlchemy.
     from colpo.store.audit.filters import Filters
+    from colpo.store.audit.linking import catch_up
     from colpo.store.schema import open_database
 
     since, dots, until = period.partition("..")
     if period and not dots:
         raise ColpoError("write a period as audit:2025-01-01..2025-12-31; either end may be empty")
     filters = Filters.read({"since": since, "until": until})
-    with open_database().read() as connection:
+    database = open_database()
+    catch_up(database)
+    with database.read() as connection:
         verified = verified_cases(connection, filters)
         if verified.provisional:
             err.print("No case has had its whole follow-up time, so these are provisional.")
