@@ -5,7 +5,7 @@ python -m benchmarks.monitor [--quick]
 
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from datetime import UTC, datetime, timedelta
 
 import psutil
@@ -36,6 +36,7 @@ def idle_share(database, url, idle_seconds):
     """The monitor's own share of a core once it has drawn the charts, and its memory."""
     before = last_drawn(database)
     with (
+        redirect_stdout(sys.stderr),
         RedisServer() as redis,
         Colpo(redis_url=redis.url, database_url=url, metrics_port=free_port()) as colpo,
     ):

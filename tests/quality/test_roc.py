@@ -96,6 +96,22 @@ def test_binormal_fits_recover_the_curve_of_normal_scores():
     assert skewed.lower < ndtr(2 / 5**0.5) < skewed.upper
 
 
+def test_the_likeliest_fit_is_found_where_the_model_fits_badly():
+    healthy, diseased = [5, 11, 10, 3, 10, 9, 8, 6, 14, 9], [1, 4, 4, 2, 4, 4, 3, 3, 3, 3]
+    scores = [*range(10), 18, 19, *range(10, 20), 0, 5]
+    roc = Roc(scores, [0] * 12 + [1] * 12, [*healthy, 1, 1, *diseased, 1, 1])
+    fit = binormal.by_maximum_likelihood(roc)
+    assert (fit.a, fit.b) == pytest.approx((2.1758, 0.9177), abs=1e-4)
+
+
+def test_a_given_prevalence_moves_accuracy_and_predictive_values():
+    report = roc_report({"a": RATINGS}, RocOptions(prevalence=0.1, thresholds=(4,)))
+    point = report["scores"]["a"]["thresholds"][-1]
+    found, false = 0.1 * 44 / 51, 0.9 * 13 / 58
+    assert point["ppv"]["estimate"] == pytest.approx(found / (found + false))
+    assert point["accuracy"]["estimate"] == pytest.approx(found + 0.9 - false)
+
+
 def test_separated_classes_have_an_area_of_one_and_no_binormal_fit():
     roc = Roc([1, 2, 3, 4, 5, 6], [0, 0, 0, 1, 1, 1])
     assert roc.area == 1 and binormal.by_maximum_likelihood(roc).auc.estimate is None

@@ -23,12 +23,12 @@ from colpo_services.cli.console import (
 )
 from colpo_services.monitor.worker import Monitor
 
-app = command_app()
+app = command_app("With no command: close overdue cases, keep the charts and raise their alarms.")
+app.info.no_args_is_help = False
 
 
 @app.callback(invoke_without_command=True)
 def run(context: typer.Context) -> None:
-    """With no command: close overdue cases, keep the control charts and raise their alarms."""
     if context.invoked_subcommand is None:
         with running("monitor") as service:
             Monitor(service).run()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import inf
+from math import hypot, inf
 
 from colpo.domain.errors import ColpoError
 from colpo.quality.intervals import Estimate, log_wald, ratio_with_a_zero, wilson
@@ -87,6 +87,18 @@ def predictive_values(
     risk = after_test(prevalence, negative_ratio)
     npv, upper, lower = (None if p is None else 1 - p for p in _figures(risk))
     return ppv, Estimate(npv, lower, upper, risk.reason)
+
+
+def accuracy_at(prevalence: float, sensitivity: Estimate, specificity: Estimate) -> Estimate:
+    """The share classed rightly where the disease has this prevalence, with MOVER limits."""
+    estimate, below, above = 0.0, [], []
+    for weight, figure in ((prevalence, sensitivity), (1 - prevalence, specificity)):
+        if figure.estimate is None or figure.lower is None or figure.upper is None:
+            return Estimate.unknown(figure.reason or "")
+        estimate += weight * figure.estimate
+        below.append(weight * (figure.estimate - figure.lower))
+        above.append(weight * (figure.upper - figure.estimate))
+    return Estimate(estimate, estimate - hypot(*below), estimate + hypot(*above))
 
 
 def after_test(prevalence: float, ratio: Estimate) -> Estimate:

@@ -80,7 +80,7 @@ class _Ratings:
         self._start = np.array([ndtri(np.clip(roc.area, 0.01, 0.99)) * sqrt(2), 1])
 
     def fit(self) -> Floats | None:
-        """Fisher scoring. None where the likelihood has no peak."""
+        """Fisher scoring, and then Newton's method. None where the likelihood has no peak."""
         pooled = np.cumsum(self._cases.sum(axis=0))
         cuts = ndtri(pooled[:-1] / pooled[-1]) + self._start[0] / 2
         parameters = np.concatenate([self._start, cuts])
@@ -89,7 +89,10 @@ class _Ratings:
             if not np.isfinite(information).all() or np.linalg.cond(information) > 1e12:
                 break
             step = np.linalg.solve(information, self._score(parameters)).astype(float)
-            if np.abs(step).max() < 1e-9:
+            if np.abs(step).max() < 1e-3:
+                # Where the model fits badly, scoring alone would swing about the peak for ever.
+                step = self.covariance(parameters) @ self._score(parameters)
+            if np.abs(step).max() < 1e-8:
                 return parameters
             parameters = self._uphill(parameters, step)
         return None
@@ -98,12 +101,13 @@ class _Ratings:
         """The inverse of the observed information."""
         nudges = np.eye(len(parameters)) * 1e-6
         slopes = [self._score(parameters - h) - self._score(parameters + h) for h in nudges]
-        return np.linalg.inv(np.array(slopes) / 2e-6).astype(float)
+        return np.linalg.pinv(np.array(slopes) / 2e-6).astype(float)
 
     def _uphill(self, parameters: Floats, step: Floats) -> Floats:
         floor = self._log_likelihood(parameters) * (1 + 1e-13)
         trials = (parameters + step / 2**halvings for halvings in range(40))
-        return next((each for each in trials if self._log_likelihood(each) >= floor), parameters)
+        whole = next((each for each in trials if self._log_likelihood(each) >= floor), parameters)
+        return max(whole, (parameters + whole) / 2, key=self._log_likelihood)
 
     def _log_likelihood(self, parameters: Floats) -> float:
         chances = self._chances(parameters)[0]

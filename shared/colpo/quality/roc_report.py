@@ -1,14 +1,14 @@
 """The whole ROC analysis of some scores, ready to be printed as JSON."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from math import isfinite, sqrt
 from typing import Any
 
 from colpo.domain.errors import ColpoError
 from colpo.quality import binormal, thresholds
-from colpo.quality.accuracy import after_test, predictive_values
+from colpo.quality.accuracy import accuracy_at, after_test, predictive_values
 from colpo.quality.areas import hanley_mcneil, partial_area
 from colpo.quality.comparisons import compare_paired
 from colpo.quality.cutoffs import levels, operating_point
@@ -115,7 +115,8 @@ def _point(roc: Roc, threshold: float, prevalence: float | None) -> dict[str, An
         return asdict(point)
     ratios = point.positive_likelihood_ratio, point.negative_likelihood_ratio
     ppv, npv = predictive_values(prevalence, *ratios)
-    return asdict(point) | {"ppv": asdict(ppv), "npv": asdict(npv)}
+    accuracy = accuracy_at(prevalence, point.sensitivity, point.specificity)
+    return asdict(replace(point, ppv=ppv, npv=npv, accuracy=accuracy))
 
 
 def _curve(roc: Roc) -> dict[str, list[float]]:
