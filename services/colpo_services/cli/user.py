@@ -13,7 +13,7 @@ from colpo.store.access_log import collect_spooled, read_access_log
 from colpo.store.account_passwords import hash_password, set_password
 from colpo.store.accounts import Credential, Role
 from colpo.store.schema import open_database
-from colpo_services.cli.console import JsonOption, command_app, err, print_json, print_table
+from colpo_services.cli.console import JsonOption, command_app, err, print_json, print_records
 from colpo_services.web.links import LINK_HOURS, sign_in_link
 from colpo_services.web.settings import WebSettings
 
@@ -138,9 +138,10 @@ def _new_password_hash() -> str:
 
 
 def _show(rows: Sequence[RowMapping], json: bool, if_none: str) -> None:
+    records = [{str(name): value for name, value in row.items()} for row in rows]
     if json:
-        print_json([dict(row) for row in rows])
-    elif rows:
-        print_table(list(rows[0]), [list(row.values()) for row in rows])
+        print_json(records)
+    elif records:
+        print_records(records, list(records[0]))
     else:
         err.print(if_none)

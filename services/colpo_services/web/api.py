@@ -1,7 +1,6 @@
 """The JSON API. Its answers are those of the commands' `--json`."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
@@ -47,7 +46,7 @@ _REPORTS = {
     workload: "Referral rate, colposcopies per CIN2+ and turnaround.",
     intake: "What was received each day, and what became of it.",
 }
-_ACTIONS = {
+_ACTIONS: dict[str, type[actions.Action]] = {
     "reviews": actions.Review,
     "corrections": actions.Correction,
     "histology": actions.Biopsy,
@@ -120,7 +119,7 @@ def audit_cases(
 def charts(visit: Visitor) -> Response:
     """The baseline, and each CUSUM's limit and series."""
     with visit.database.read() as connection:
-        return as_json(asdict(control_charts(connection)))
+        return as_json(control_charts(connection))
 
 
 @router.get("/worklists")

@@ -51,10 +51,11 @@ def create_app(database: Database, settings: Settings, web: WebSettings) -> Fast
         description=_ABOUT,
         openapi_url=None,  # FastAPI's own viewers come from a CDN.
         dependencies=[Depends(check_form)],
-        exception_handlers=dict.fromkeys([HTTPException, RequestValidationError], failure),
         telemetry={"tracing": False, "metrics": False, "logs": False},  # Addresses hold ids.
     )
     app.state.site = make_site(database, settings, web)
+    for kind in (HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, failure)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.middleware("http")(guard)
     app.get("/health")(health)

@@ -56,7 +56,7 @@ class Rows(NamedTuple):
 
     def as_csv(self, name: str) -> Response:
         """Written whole before any of it is sent, so a failure cannot pass for a shorter list."""
-        cells = ([_cell(key, row[key]) for key in self.columns] for row in self.read(None, 0))
+        cells = ([_cell(row[key]) for key in self.columns] for row in self.read(None, 0))
         with ExitStack() as on_failure:
             file = on_failure.enter_context(SpooledTemporaryFile(16 * _CHUNK_BYTES))
             file.writelines(csv_chunks(self.columns, cells))
@@ -70,11 +70,8 @@ def attachment(file_name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{file_name}"'}
 
 
-def _cell(column: str, value: object) -> object:
-    if isinstance(value, dict):
-        return [f"{key}: {each}" for key, each in value.items()]
-    is_time = isinstance(value, str) and column.endswith("_at")
-    return datetime.fromisoformat(str(value)) if is_time else value
+def _cell(value: object) -> object:
+    return "; ".join(map(": ".join, value.items())) if isinstance(value, dict) else value
 
 
 def _contents(file: IO[bytes]) -> Iterator[bytes]:

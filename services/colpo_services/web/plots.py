@@ -13,7 +13,7 @@ from colpo.store.monitor import ChartState
 from colpo_services.web.charts import Axis, Line, Point, draw, share_axis, time_axis
 from colpo_services.web.wording import interval, percent
 
-_MOST_POINTS = 180
+_MOST_POINTS = 120
 _DIAGONAL = Line("reference", [Point(0, 0), Point(1, 1)])
 
 

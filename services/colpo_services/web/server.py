@@ -1,5 +1,6 @@
 """Running the web service."""
 
+import gc
 import logging
 import signal
 import socket
@@ -29,6 +30,7 @@ def serve() -> None:
     # Uvicorn raises the signal again when it has stopped, which would skip what follows.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)
+    gc.freeze()  # Otherwise a request now and then pays for a sweep of all that was imported.
     app.state.site.upkeep.start()
     logger.info("started", extra={"port": web.web_port})
     server.run([listener])

@@ -1,6 +1,7 @@
 """The audit's reports, and the cases behind their counts."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -40,7 +41,7 @@ def trends_page(
     per: Period = "quarter",
     rule: Literal["recommendation", "model"] = "recommendation",
 ) -> Response:
-    reports = _read(visit, filters, trend=lambda *asked: trend(*asked, per))
+    reports = _read(visit, filters, trend=partial(trend, per=per))
     return visit.page("performance/trends", rule=rule, chart=plots.trend_chart, **reports)
 
 
