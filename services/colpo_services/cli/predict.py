@@ -8,6 +8,7 @@ from typing import Annotated
 import orjson
 import typer
 
+from colpo.domain.cases import Evidence
 from colpo.domain.predictions import UNVALIDATED_NOTICE
 from colpo.domain.rules import ORDINARY, Circumstances, Policy
 from colpo.domain.triage import Judge, Verdict
@@ -22,6 +23,7 @@ app = command_app()
 # As in the service: what was read can still refer a woman, but cannot clear her.
 _WITH_UNREAD_CELLS = Circumstances(held_input=True)
 _COLUMNS = "{:<13} {:>5}  {:<10} {:<9} {}\n"
+_HEADING = f"{'specimen':<16} " + _COLUMNS.format("action", "risk", "predicted", "basis", "reasons")
 
 
 @app.command()
@@ -41,39 +43,42 @@ def run(
     rows = read_cases(file, chosen_mapping(mapping, sheet))
     policy = Policy(Settings.load().risk_threshold)
     judge = Judge(read_model(model) if model else bundled_model(), policy)
-    write, line_for = sys.stdout.buffer.write, _json_line if as_json else _text_line
+    describe, line_for = (_json_fields, _json_line) if as_json else (_summary, _text_line)
+
+    # Text is far smaller than a verdict, so more of it can be kept for the rows that are alike.
+    @lru_cache(maxsize=65_536)
+    def described(evidence: Evidence, has_faults: bool) -> bytes:
+        return describe(judge.verdict(evidence, _WITH_UNREAD_CELLS if has_faults else ORDINARY))
+
+    write, any_fault = sys.stdout.buffer.write, False
     if not as_json:
         print(UNVALIDATED_NOTICE, file=sys.stderr)
-        write(
-            _beside("specimen", _COLUMNS.format("action", "risk", "predicted", "basis", "reasons"))
-        )
-    any_fault = False
+        write(_HEADING.encode())
     for row in rows:
         for fault in row.faults:
             any_fault = True
             print(printable(f"{file}: line {row.line}: {fault}"), file=sys.stderr)
-        circumstances = _WITH_UNREAD_CELLS if row.faults else ORDINARY
-        write(line_for(row, judge.verdict(row.evidence, circumstances)))
+        write(line_for(row, described(row.evidence, bool(row.faults))))
     raise typer.Exit(1 if any_fault else 0)
 
 
-def _json_line(row: CaseRow, verdict: Verdict) -> bytes:
-    head: dict[str, object] = {"specimen_id": row.specimen_id, "patient_id": row.patient_id}
+def _json_fields(verdict: Verdict) -> bytes:
+    return verdict.json[1:].encode()
+
+
+def _json_line(row: CaseRow, fields: bytes) -> bytes:
+    head = {"specimen_id": row.specimen_id, "patient_id": row.patient_id}
     if row.faults:
         head["error"] = f"line {row.line}: {'; '.join(row.faults)}"
-    return b"%b,%b\n" % (orjson.dumps(head)[:-1], verdict.json[1:].encode())
+    return b"%b,%b\n" % (orjson.dumps(head)[:-1], fields)
 
 
-def _text_line(row: CaseRow, verdict: Verdict) -> bytes:
-    return _beside(printable(row.specimen_id or f"line {row.line}"), _summary(verdict))
-
-
-def _beside(name: str, summary: str) -> bytes:
-    return f"{name:<16} {summary}".encode()
-
-
-@lru_cache(maxsize=8192)
-def _summary(verdict: Verdict) -> str:
+def _summary(verdict: Verdict) -> bytes:
     said, (action, reasons) = verdict.prediction, verdict.decision
     risk, grade = (f"{said.cin2_plus_risk:.1%}", said.predicted_histology) if said else ("-", "-")
-    return _COLUMNS.format(action, risk, grade, verdict.fields["basis"], ", ".join(reasons))
+    basis = verdict.fields["basis"]
+    return _COLUMNS.format(action, risk, grade, basis, ", ".join(reasons)).encode()
+
+
+def _text_line(row: CaseRow, summary: bytes) -> bytes:
+    return f"{printable(row.specimen_id or f'line {row.line}'):<16} ".encode() + summary

@@ -47,12 +47,19 @@ def _case(row: Row, reader: RowReader, dated: bool) -> CaseRow:
     try:
         if fault:
             raise Unusable(fault)
-        specimen_id, patient_id = reader.id(cells, "specimen_id"), reader.id(cells, "patient_id")
+        ids = reader.id(cells, "specimen_id"), reader.id(cells, "patient_id")
         collected_at = reader.date(cells, "collected_at") if dated else None
         _require_final(reader.filled(cells, "status"))
     except Unusable as error:
-        specimen_id = reader.text(cells, "specimen_id") or None
+        specimen_id = reader.filled(cells, "specimen_id")
         return CaseRow(line, specimen_id, None, Evidence(Results()), faults=(str(error),))
+    findings, faults = _findings(cells, reader)
+    evidence, histology, contradictions = _evidence(findings)
+    split = reader.filled(cells, "split")
+    return CaseRow(line, *ids, evidence, histology, split, collected_at, faults + contradictions)
+
+
+def _findings(cells: list[str], reader: RowReader) -> tuple[tuple[Finding, ...], tuple[str, ...]]:
     findings, faults = [], []
     for column in reader.layout.results:
         try:
@@ -60,18 +67,7 @@ def _case(row: Row, reader: RowReader, dated: bool) -> CaseRow:
                 findings.append(value.finding)
         except Unusable as error:
             faults.append(f"{column.name}: {error}")
-    evidence, histology, contradictions = _evidence(tuple(findings))
-    split = reader.text(cells, "split") or None
-    return CaseRow(
-        line,
-        specimen_id,
-        patient_id,
-        evidence,
-        histology,
-        split,
-        collected_at,
-        (*faults, *contradictions),
-    )
+    return tuple(findings), tuple(faults)
 
 
 def _require_final(status: str | None) -> None:
@@ -80,7 +76,7 @@ def _require_final(status: str | None) -> None:
 
 
 @lru_cache(maxsize=16_384)
-def _evidence(findings: Sequence[Finding]) -> tuple[Evidence, str | None, list[str]]:
+def _evidence(findings: Sequence[Finding]) -> tuple[Evidence, str | None, tuple[str, ...]]:
     by_assay: dict[Assay, list[Finding]] = {}
     for finding in findings:
         if finding.informative:
@@ -93,4 +89,4 @@ def _evidence(findings: Sequence[Finding]) -> tuple[Evidence, str | None, list[s
         unsatisfactory_pap=Finding(Assay.PAP, Pap.UNSATISFACTORY) in findings,
     )
     histology = next((each.result for each in findings if each.assay is Assay.HISTOLOGY), None)
-    return evidence, histology, [f"the {assay} columns contradict each other" for assay in disputed]
+    return evidence, histology, tuple(f"the {x} columns contradict each other" for x in disputed)

@@ -14,17 +14,20 @@ Resource = dict[str, Any]
 
 def find(node: object, path: str) -> list[Any]:
     """All that lies at a dotted path, as FHIRPath would give it: lists are stepped through."""
-    found = [node]
-    for name in path.split("."):
-        values = [each[name] for each in found if isinstance(each, dict) and name in each]
-        found = [x for value in values for x in (value if isinstance(value, list) else [value])]
-    return found
+    name, _, rest = path.partition(".")
+    if not isinstance(node, dict) or name not in node:
+        return []
+    values = node[name] if isinstance(node[name], list) else [node[name]]
+    return [found for value in values for found in find(value, rest)] if rest else [*values]
 
 
 def text(node: object, *paths: str) -> str:
     """The first text or number at any of the paths."""
+    if not isinstance(node, dict):
+        return ""
     for path in paths:
-        for value in find(node, path):
+        direct = node.get(path)
+        for value in (direct,) if type(direct) is str else find(node, path):
             if type(value) in (str, int, float) and (written := str(value).strip()):
                 return written
     return ""

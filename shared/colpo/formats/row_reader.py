@@ -44,7 +44,8 @@ class RowReader:
         return "" if position is None else cells[position]
 
     def filled(self, cells: list[str], field: str) -> str | None:
-        return None if is_missing(cell := self.text(cells, field)) else str(cell)
+        position = self.layout.fields.get(field)
+        return None if position is None or is_missing(cells[position]) else str(cells[position])
 
     def id(self, cells: list[str], field: str) -> str | None:
         position = self.layout.fields.get(field)
