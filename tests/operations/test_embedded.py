@@ -12,7 +12,6 @@ from redis import AuthenticationError
 from colpo.bus.embedded import EmbeddedRedis
 from colpo.bus.streams import connect
 from colpo.domain.errors import ColpoError
-from colpo.host.folders import lock_folder
 from colpo.host.programs import Package, find_program
 from tests.support.servers import PostgresServer, RedisServer, has_ended
 from tests.support.waiting import eventually
@@ -56,9 +55,10 @@ def test_a_taken_port_gives_a_new_port_and_password(server):
     assert after.password != before.password
 
 
-def test_the_server_itself_holds_its_folder(server):
+def test_a_second_server_cannot_start_in_the_folder(server, monkeypatch):
+    monkeypatch.setattr("colpo.host.folders._PATIENCE_SECONDS", 0)
     with pytest.raises(ColpoError, match="in use"):
-        lock_folder(server.folder)
+        EmbeddedRedis(server.folder, server.folder / "url").start()
 
 
 def test_a_killed_parent_leaves_no_server(tmp_path):

@@ -11,6 +11,7 @@ import pytest
 from colpo.bus.heartbeats import living
 from colpo.bus.streams import TRIAGE, connect
 from colpo.domain.errors import ColpoError
+from colpo.host.folders import lock_for_children
 from colpo.host.ports import free_port
 from colpo.settings import Settings
 from colpo_services.cli.up import demo_folder
@@ -57,7 +58,7 @@ def test_up_triages_outlives_its_parts_and_stops_cleanly(bare_colpo, data_dir):
     [event] = eventually(lambda: published(redis, TRIAGE))
     assert (event["specimen_id"], event["action"]) == ("S1", "routine")
 
-    for path in (data_dir, *data_dir.glob("colpo.*"), *data_dir.glob("redis*")):
+    for path in (data_dir, *data_dir.glob("*.*"), *data_dir.glob("redis*")):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
     family = psutil.Process(up.pid).children(recursive=True)
     up.send_signal(signal.SIGINT)
@@ -72,7 +73,8 @@ def test_up_uses_the_servers_that_it_is_given_and_a_kill_leaves_no_service(colpo
     assert len(living(redis)) == 5
     assert not [*data_dir.glob("redis*"), *data_dir.glob("*.sqlite")]
     up.kill()
-    eventually(lambda: not living(redis), timeout=14)  # Sooner than a heartbeat would expire.
+    with lock_for_children(data_dir):  # As the next `colpo up` does, before it takes the ports.
+        assert living(redis) == []
 
 
 def test_the_demo_catches_its_failing_lot_and_keeps_clear_of_the_lab_s_own(

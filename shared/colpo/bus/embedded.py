@@ -13,8 +13,8 @@ import redis
 
 from colpo.bus.streams import connect
 from colpo.domain.errors import ColpoError
-from colpo.host.children import GRACE_SECONDS, Child
-from colpo.host.folders import lock_folder, private_draft
+from colpo.host.children import Child
+from colpo.host.folders import lock_for_children, private_draft
 from colpo.host.ports import LOOPBACK, free_port, is_free
 from colpo.host.programs import Package, find_program
 
@@ -69,8 +69,7 @@ class EmbeddedRedis:
     def start(self) -> None:
         """Return once the server has loaded its data and answers."""
         self.stop()
-        # The server inherits the lock, so one that a killed parent left is gone before we go on.
-        with lock_folder(self.folder, patience_seconds=GRACE_SECONDS + 2) as lock:
+        with lock_for_children(self.folder) as lock:
             self._choose_url()
             self._log.touch(mode=0o600)
             with self._log.open("wb") as log:

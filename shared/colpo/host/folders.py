@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from colpo.domain.errors import ColpoError
+from colpo.host.children import GRACE_SECONDS
 
-LOCK_NAME = "colpo.lock"
+_PATIENCE_SECONDS = GRACE_SECONDS + 2
 
 
 def private_folder(folder: Path) -> Path:
@@ -42,9 +43,17 @@ def private_draft(path: Path) -> Iterator[Path]:
         _sync(path.parent)
 
 
-def lock_folder(folder: Path, patience_seconds: float = 0) -> BinaryIO:
-    """The lock lasts until the file is closed, also by every child that inherits it."""
-    path = private_folder(folder) / LOCK_NAME
+def lock_folder(folder: Path) -> BinaryIO:
+    """A lock for this process, which lasts until the file is closed."""
+    return _lock(private_folder(folder) / "owner.lock", patience_seconds=0)
+
+
+def lock_for_children(folder: Path) -> BinaryIO:
+    """A lock for children to inherit. Taking it waits out those that a killed parent has left."""
+    return _lock(private_folder(folder) / "children.lock", _PATIENCE_SECONDS)
+
+
+def _lock(path: Path, patience_seconds: float) -> BinaryIO:
     path.touch(mode=0o600)
     lock = path.open("ab")
     deadline = time.monotonic() + patience_seconds
@@ -54,7 +63,7 @@ def lock_folder(folder: Path, patience_seconds: float = 0) -> BinaryIO:
         except BlockingIOError:
             if time.monotonic() >= deadline:
                 lock.close()
-                raise ColpoError(f"{folder} is in use: `colpo up` is running there") from None
+                raise ColpoError(f"{path.parent} is in use: `colpo up` is running there") from None
             time.sleep(0.05)
         else:
             return lock

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from colpo.bus.embedded import EmbeddedRedis
-from colpo.host.folders import lock_folder
+from colpo.domain.panels import read_panel
+from colpo.host.folders import lock_folder, lock_for_children
 from colpo.settings import Settings
 from colpo.store.database import Database
 from colpo.store.schema import migrate
@@ -43,7 +44,9 @@ def run(
 
 
 def _run(stack: ExitStack, settings: Settings, demo: bool, exit_when_ready: bool) -> None:
+    read_panel(settings.panel)  # Or each service would report the same mistake.
     stack.enter_context(lock_folder(settings.data_dir))
+    children_lock = stack.enter_context(lock_for_children(settings.data_dir))
     (demo_folder.clear if demo else demo_folder.refuse)(settings.data_dir)
     place_listeners(demo)
     embedded = None
@@ -52,7 +55,7 @@ def _run(stack: ExitStack, settings: Settings, demo: bool, exit_when_ready: bool
         stack.enter_context(embedded)
     database = stack.enter_context(closing(Database(settings.database_address())))
     migrate(database)
-    supervisor = stack.enter_context(closing(Supervisor(settings, embedded)))
+    supervisor = stack.enter_context(closing(Supervisor(settings, embedded, children_lock)))
     supervisor.start()
     if demo:
         from colpo_services.cli.up.demo import run_demo  # It loads the model and the statistics.

@@ -63,7 +63,8 @@ def show_addresses(settings: Settings, database: Database, demo: bool) -> None:
     out.print()
     for label, text in lines.items():
         out.print(f"{label:<10} {text}", soft_wrap=True)
-    out.print("\nIn a second terminal:")
+    with_urls = " that has the same URLs set" if settings.redis_url or settings.database_url else ""
+    out.print(f"\nIn a second terminal{with_urls}:")
     for command in _second_terminal(settings, demo):
         out.print(f"  {command}", soft_wrap=True)
     out.print()

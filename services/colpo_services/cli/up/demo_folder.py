@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from colpo.domain.errors import ColpoError
-from colpo.host.folders import LOCK_NAME, private_folder
+from colpo.host.folders import private_folder
 from colpo.settings import Settings
 from colpo_services.cli.up.addresses import LISTENERS
 
@@ -28,7 +28,7 @@ def move_in() -> None:
 
 def clear(folder: Path) -> None:
     """Remove the last demo, and never anything else."""
-    contents = [path for path in folder.iterdir() if path.name not in (LOCK_NAME, _MARK)]
+    contents = [path for path in folder.iterdir() if path.name != _MARK and path.suffix != ".lock"]
     if contents and not (folder / _MARK).exists():
         raise ColpoError(f"{folder} holds files that are not the demo's: move them away")
     (folder / _MARK).touch(mode=0o600)

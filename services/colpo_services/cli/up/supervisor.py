@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import BinaryIO
 
 from colpo.bus.embedded import EmbeddedRedis
 from colpo.bus.heartbeats import living
@@ -20,9 +21,10 @@ _LONGEST_PAUSE_SECONDS = 30.0
 class Supervisor:
     """What ends before all is ready was set up wrongly. What ends later is started again."""
 
-    def __init__(self, settings: Settings, embedded: EmbeddedRedis | None) -> None:
+    def __init__(self, settings: Settings, embedded: EmbeddedRedis | None, lock: BinaryIO) -> None:
         self._settings = settings
         self._embedded = embedded
+        self._lock = lock
         self._children: dict[str, Child] = {}
         self._pacing = {name: _Pacing() for name in (*SERVICES, "Redis")}
         self._is_ready = False
@@ -54,7 +56,8 @@ class Supervisor:
 
     def _start(self, name: str) -> None:
         # -P: a file in the user's working folder must not be taken for one of our modules.
-        self._children[name] = Child([sys.executable, "-P", "-m", "colpo_services", name])
+        command = [sys.executable, "-P", "-m", "colpo_services", name]
+        self._children[name] = Child(command, pass_fds=[self._lock.fileno()])
 
     def _all_work(self) -> bool:
         working = {(instance.service, instance.pid) for instance in living(self.redis)}
