@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
+from colpo.domain.errors import ColpoError
 from colpo.model.cohort import reference_cohort
 from colpo.model.training import TrainingSettings, train
 from colpo.quality.intervals import Z, wilson
@@ -149,3 +150,11 @@ def test_with_unexamined_kinds_of_case_only_labelled_figures_are_given(cohort):
         unknown += [figures.scores["risk"].brier, figures.sensitivity_gain]
         assert {(each.estimate, each.reason) for each in unknown} == {(None, found.caution)}
     assert found.examined_only.rules["hsil_plus"].sensitivity == wilson(115, 161)
+
+
+def test_a_fold_left_without_asc_us_is_refused_in_words(cohort):
+    asc_us = cohort.features()[:, 0] == 2
+    cases = replace(cohort, patients=np.where(asc_us, 0, cohort.patients))
+    for trainer in (SMALL, partial(train_with_search, seed=0)):
+        with pytest.raises(ColpoError, match="share a patient_id"):
+            evaluate(cases, trainer, Folds(2, 1))

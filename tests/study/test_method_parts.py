@@ -97,6 +97,12 @@ def test_the_sigma_search_gives_the_errors_of_a_new_pnn_for_each(tallies):
         )
 
 
+def test_a_tie_at_the_nearest_distance_goes_to_the_next_at_every_sigma():
+    training = Tally(np.array([[0.0], [1]]), np.array([[0.1 + 0.2, 0.3], [0, 1]]))
+    validation = Tally(np.array([[0.0]]), np.array([[0.0, 1]]))
+    assert {each.validation_error for each in search.try_sigmas(training, validation)} == {0}
+
+
 def test_the_papers_counts_of_networks_and_its_rule():
     assert np.bincount([len(each) for each in search.TOPOLOGIES]).tolist() == [0, 30, 484]
     trials = [Trial("a", 0.3, 0.0), Trial("b", 0.2, 0.2), Trial("c", 0.2, 0.1)]

@@ -153,7 +153,9 @@ def test_mistakes_get_one_line_before_any_work(bare_colpo, tmp_path):
     rows, report = cohort_rows(), ("--report", tmp_path / "study.html")
     few = write_table(tmp_path / "few.csv", rows[:50])
     lopsided = [row._replace(split="train") if row.pap == "ASC-US" else row for row in rows]
+    anonymous = write_table(tmp_path / "one.csv", [row._replace(patient_id="anon") for row in rows])
     for arguments, cause in [
+        (["evaluate", anonymous], "too few patient ids"),
         (["study", few, *report], "(it has 50)"),
         (["evaluate", few], "(it has 50)"),
         (["study", write_table(tmp_path / "lopsided.csv", lopsided), *report], "validation split"),

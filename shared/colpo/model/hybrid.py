@@ -4,10 +4,24 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
+from colpo.domain.errors import ColpoError
 from colpo.model.estimator import NetworkClassifier, Validation, draw_seed, set_aside
 from colpo.model.levenberg import train_mlp
-from colpo.model.networks import PAPER_SIGMA, PAPER_TOPOLOGY, Hybrid, goes_to_mlp
+from colpo.model.networks import PAPER_SIGMA, PAPER_TOPOLOGY, Floats, Hybrid, goes_to_mlp
 from colpo.model.pnn import build_pnn
+
+
+class EmptyNetwork(ColpoError, ValueError):
+    """A line for Colpo's users, and the kind of error that scikit-learn's users expect."""
+
+
+def require_both_networks(features: Floats, name: str) -> None:
+    to_mlp = goes_to_mlp(features)
+    if to_mlp.all() or not to_mlp.any():
+        raise EmptyNetwork(
+            f"{name} needs cases with ASC-US and with another Pap;"
+            " cases that share a patient_id are never split up"
+        )
 
 
 class HybridClassifier(NetworkClassifier):
@@ -41,10 +55,9 @@ class HybridClassifier(NetworkClassifier):
     ) -> Self:
         seed = draw_seed(self.random_state)
         rows = self._read(X, y, sample_weight)
+        require_both_networks(rows.features[rows.weights > 0], "the training set")
         to_mlp = goes_to_mlp(rows.features)
         training, others = rows.where(to_mlp), rows.where(~to_mlp)
-        if not (training.weights.any() and others.weights.any()):
-            raise ValueError("The hybrid needs cases with ASC-US and cases with another Pap grade.")
         if validation is None:
             training, aside = set_aside(training, self.validation_fraction, seed)
         else:

@@ -10,6 +10,7 @@ from colpo.domain.errors import ColpoError
 from colpo.domain.rules import DEFAULT_RISK_THRESHOLD
 from colpo.model.cases import GRADES, LabelledCases
 from colpo.model.features import PAP_SCALE
+from colpo.model.hybrid import require_both_networks
 from colpo.model.networks import goes_to_mlp
 from colpo.model.tally import Integers, Tally
 from colpo.model.training import TrainingSettings, require_enough
@@ -64,7 +65,7 @@ def run_study(
     examined = replace(given, caution=None)
     cases, complete = examined.fully_typed(), with_five_assays(examined)
     split = three_ways(cases, seed)
-    _require_both_networks(cases, split)
+    _check_split(cases, split)
     training, validation = (tally(cases.take(split == each)) for each in (TRAINING, VALIDATION))
     sigmas = search.try_sigmas(training.for_pnn(), validation.for_pnn())
     topologies = search.try_topologies(
@@ -105,13 +106,11 @@ def _by_split(split: Integers) -> dict[str, Mask]:
     return {name: split == place for place, name in enumerate(SPLIT_NAMES)}
 
 
-def _require_both_networks(cases: LabelledCases, split: Integers) -> None:
-    to_mlp = goes_to_mlp(cases.features())
-    for name, rows in _by_split(split).items():
-        if not rows.any():
-            raise ColpoError(f"the {name} split has no cases")
-        if name != "test" and (to_mlp[rows].all() or not to_mlp[rows].any()):
-            raise ColpoError(f"the {name} split needs cases with ASC-US and with another Pap")
+def _check_split(cases: LabelledCases, split: Integers) -> None:
+    for place in (TRAINING, VALIDATION):
+        require_both_networks(cases.features()[split == place], f"the {SPLIT_NAMES[place]} split")
+    if TEST not in split:
+        raise ColpoError("the test split has no cases")
 
 
 def _count_splits(cases: LabelledCases, split: Integers) -> dict[str, Counts]:

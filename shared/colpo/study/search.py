@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from colpo.model.cases import GRADES, LabelledCases
+from colpo.model.hybrid import require_both_networks
 from colpo.model.levenberg import train_mlp
 from colpo.model.networks import Floats, blocks, squared_distances
 from colpo.model.predictor import Model
@@ -27,6 +28,8 @@ TOPOLOGIES: tuple[Topology, ...] = (
     *product(range(5, 27), repeat=2),
 )
 FEW_TOPOLOGIES: tuple[Topology, ...] = ((10,), (20,), (5, 5), (11, 17))
+# Any steeper kernel gives the same classes, but underflows.
+_STEEPEST_DECAY = -30.0
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ def try_topologies(
 
 def search_briefly(training: Tally, validation: Tally, seed: int) -> TrainingSettings:
     """Every σ and a few topologies: as much as each fold of a cross-validation can afford."""
+    require_both_networks(training.patterns, "each fold")
     sigma = choose(try_sigmas(training.for_pnn(), validation.for_pnn())).setting
     trials = try_topologies(training.for_mlp(), validation.for_mlp(), FEW_TOPOLOGIES, seed)
     return TrainingSettings(sigma, choose(trials).setting, seed)
@@ -104,13 +108,23 @@ def _pnn_errors(training: Tally, cases: Tally, sigmas: Floats) -> Floats:
     right = np.zeros(len(sigmas))
     if not len(cases.patterns):
         return right
+    decay = np.maximum(-0.5 / sigmas**2, _STEEPEST_DECAY)
     width = max(len(training.patterns), len(sigmas) * training.weights.shape[1])
     for rows in blocks(len(cases.patterns), width):
-        rings = weight_by_distance(training, cases.patterns[rows])
-        kernels = np.exp(np.arange(rings.shape[1]) / (-2 * sigmas[:, None] ** 2))
+        rings = _less_the_leader(weight_by_distance(training, cases.patterns[rows]))
+        kernels = np.exp(np.arange(rings.shape[1]) * decay[:, None])
         predicted = (kernels @ rings).argmax(axis=2)
         right += np.take_along_axis(cases.weights[rows], predicted, axis=1).sum(axis=0)
     return np.asarray(np.round(1 - right / cases.weights.sum(), 12))
+
+
+def _less_the_leader(rings: Floats) -> Floats:
+    """So that classes tied at the nearest distance cancel exactly, and the next one decides.
+
+    Otherwise rounding would decide at small σ, and the search would choose a lucky rounding.
+    """
+    leader = rings[:, :1].argmax(axis=2, keepdims=True)
+    return np.asarray((rings - np.take_along_axis(rings, leader, axis=2)).round(9))
 
 
 def weight_by_distance(training: Tally, patterns: Floats) -> Floats:

@@ -50,7 +50,7 @@ def select_features(cases: Tally) -> Selection:
     for row, ranking in zip(places, rankings, strict=True):
         row[ranking.order] = np.arange(1, len(ranking.order) + 1)
         votes[ranking.order[:SHORTLIST]] += 1
-    return Selection(rankings, votes, places.mean(axis=0))
+    return Selection(rankings, votes, places.sum(axis=0) / max(len(rankings), 1))
 
 
 def rank_by_roc(pair: Tally) -> list[int]:

@@ -25,8 +25,6 @@ class Folds(NamedTuple):
 
     def held_out(self, cases: LabelledCases) -> list[Mask]:
         """Each fold's cases, repeat by repeat. Every repeat holds every case out once."""
-        if (women := len(np.unique(cases.patients))) < self.folds:
-            raise ColpoError(f"{self.folds} folds need as many patients, and there are {women}")
         deals = (deal(cases, self.folds, (self.seed, repeat)) for repeat in range(self.repeats))
         return [parts == fold for parts in deals for fold in range(self.folds)]
 
@@ -40,6 +38,8 @@ def deal(
     chance association with histology would recur in every part, and pass for skill.
     """
     _, patient_of, sizes = np.unique(cases.patients, return_inverse=True, return_counts=True)
+    if len(sizes) < parts:
+        raise ColpoError(f"{len(cases)} cases have too few patient ids to make {parts} parts")
     worst = np.zeros(len(sizes), dtype=np.intp)
     np.maximum.at(worst, patient_of, cases.grades if strata is None else strata)
     line = np.lexsort((np.random.default_rng(seed).random(len(sizes)), sizes, -worst))
