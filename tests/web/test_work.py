@@ -2,6 +2,7 @@
 
 import csv
 import io
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
@@ -178,6 +179,17 @@ def test_a_view_is_served_and_logged_while_a_worker_holds_the_lock(sqlite_web):
     for _ in "12":
         collect_spooled(sqlite_web.database)
     assert len(log(sqlite_web, about="S1")) == 1
+
+
+def test_a_change_waits_for_a_worker_to_let_go(sqlite_web):
+    feed(sqlite_web.database, screen())
+    qa, sent = sqlite_web.with_token(), {"specimen_id": "S1", "note": "Seen."}
+    with ThreadPoolExecutor(1) as pool:
+        with sqlite_web.database.write():
+            posting = pool.submit(qa.post, "/api/reviews", json=sent)
+            assert not wait([posting], timeout=0.2).done
+        assert posting.result().status_code == 204
+    assert "Seen." in qa.get("/case?id=S1").text
 
 
 def test_the_calculator_agrees_with_triage_and_stores_nothing(sqlite_web):

@@ -14,6 +14,7 @@ from colpo.runtime.replay import replay_held
 from colpo.store import alerts, held
 from colpo.store.audit.filters import Day, Name
 from colpo.store.reviews import add_review
+from colpo.store.web_writing import write_promptly
 from colpo_services.web.visit import Visit
 from colpo_services.web.worklists import WORKLISTS
 
@@ -27,7 +28,7 @@ class Action(BaseModel):
     model_config = ConfigDict(str_strip_whitespace=True)
 
     def carry_out(self, visit: Visit) -> None:
-        with visit.database.write() as connection:
+        with write_promptly(visit.database) as connection:
             self._do(connection, visit)
         specimen_id = getattr(self, "specimen_id", None)
         visit.log("change", type(self).__name__.lower(), specimen_id)

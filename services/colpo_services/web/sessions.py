@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from fastapi import Request, Response
 
-from colpo.store.access_log import write_unless_busy
 from colpo.store.accounts import Account, Credential, digest_of, extend, holder_of, issue, withdraw
 from colpo.store.database import Database
+from colpo.store.web_writing import write_promptly, write_unless_busy
 from colpo_services.web.settings import WebSettings
 
 LONGEST = timedelta(hours=12)
@@ -43,7 +43,7 @@ class Sessions:
         return holder.account
 
     def start(self, request: Request, response: Response, name: str) -> None:
-        with self._database.write() as connection:
+        with write_promptly(self._database) as connection:
             withdraw(connection, self.secret(request))
             request.state.secret = issue(connection, name, Credential.SESSION, self._idle)
         self.remember(request, response)
@@ -55,6 +55,6 @@ class Sessions:
         )
 
     def end(self, request: Request, response: Response) -> None:
-        with self._database.write() as connection:
+        with write_promptly(self._database) as connection:
             withdraw(connection, self.secret(request))
         response.delete_cookie(self._cookie)

@@ -6,21 +6,17 @@ waits in a file of its own beside the database, until `collect_spooled` moves it
 
 import os
 import secrets
-import sqlite3
-from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 from sqlalchemy import Connection, RowMapping, or_, select
-from sqlalchemy.exc import OperationalError
 
 from colpo.store.batches import dialect_of, insert_batch, packed
 from colpo.store.database import Database
 from colpo.store.web_tables import access_log
-
-_PATIENCE_MILLISECONDS = 10
+from colpo.store.web_writing import write_promptly, write_unless_busy
 
 
 class Access(NamedTuple):
@@ -45,7 +41,7 @@ def collect_spooled(database: Database) -> None:
     folder = _spool_folder(database)
     if not database.is_sqlite or not any(folder.glob("*.json")):
         return
-    with database.write() as connection:
+    with write_promptly(database) as connection:
         files = list(folder.glob("*.json"))
         _insert(connection, [orjson.loads(text) for file in files if (text := _read(file))])
     for file in files:
@@ -70,27 +66,6 @@ def read_access_log(
         )
     page = query.order_by(access_log.c.at.desc()).limit(limit).offset(offset)
     return list(connection.execute(page).mappings())
-
-
-def write_unless_busy(database: Database, work: Callable[[Connection], object]) -> bool:
-    """Do one statement's work and commit it, or return False rather than wait for SQLite's lock."""
-    if not database.is_sqlite:
-        with database.write() as connection:
-            work(connection)
-        return True
-    with database.engine.connect() as connection:
-        usual = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
-        connection.exec_driver_sql(f"PRAGMA busy_timeout={_PATIENCE_MILLISECONDS}")
-        try:
-            work(connection)
-            connection.commit()
-        except OperationalError as error:
-            if getattr(error.orig, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
-                raise
-            return False
-        finally:
-            connection.exec_driver_sql(f"PRAGMA busy_timeout={usual}")
-    return True
 
 
 def _insert(connection: Connection, rows: list[object]) -> None:

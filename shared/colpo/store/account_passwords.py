@@ -21,6 +21,7 @@ from colpo.store.accounts import (
 from colpo.store.database import Database
 from colpo.store.web_tables import accounts
 from colpo.store.web_tables import sign_in_attempts as attempts
+from colpo.store.web_writing import write_promptly
 
 MIN_LENGTH, MAX_LENGTH = 12, 256
 ATTEMPTS_PER_NAME, ATTEMPTS_PER_ADDRESS, ATTEMPT_MINUTES = 5, 50, 15
@@ -61,7 +62,7 @@ def password_holder(database: Database, name: str, password: str, address: str) 
         row = connection.execute(active).first() if is_name(name) else None
     if not _matches(row.password_hash if row else None, password) or row is None:
         return None
-    with database.write() as connection:
+    with write_promptly(database) as connection:
         _forget_attempts(connection, name)
     return Account(row.name, Role(row.role))
 
@@ -70,7 +71,7 @@ def _count_attempt(database: Database, name: str, address: str) -> None:
     """Counted before the password is checked, so that attempts at once cannot pass the limit."""
     now, mine = datetime.now(UTC), {"name_digest": digest_of(name), "address": address}
     since = now - timedelta(minutes=ATTEMPT_MINUTES)
-    with database.write() as connection:
+    with write_promptly(database) as connection:
         if not database.is_sqlite:
             connection.exec_driver_sql("LOCK TABLE sign_in_attempts IN EXCLUSIVE MODE")
         connection.execute(delete(attempts).where(attempts.c.at < since))

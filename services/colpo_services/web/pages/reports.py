@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from colpo.store import reports
 from colpo.store.audit.filters import Filters
+from colpo.store.web_writing import write_promptly
 from colpo_services.web.actions import Note
 from colpo_services.web.drafts import Drafts
 from colpo_services.web.filtering import Filtered, filter_form
@@ -46,7 +47,7 @@ def sign(
     if (draft := _DRAFTS.take(key)) is None:
         raise HTTPException(409, "this draft is signed already, or has expired: see Reports")
     signature = Signature(visit.name, datetime.now(UTC), comment.strip())
-    with visit.database.write() as connection:
+    with write_promptly(visit.database) as connection:
         document = draft.signed(signature)
         reports.add_report(connection, draft.title, draft.query, document, *signature[:2])
     return redirect("/reports", "signed")

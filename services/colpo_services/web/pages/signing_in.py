@@ -8,6 +8,7 @@ from fastapi import APIRouter, Form, Response
 from colpo.domain.errors import ColpoError
 from colpo.store import account_passwords as passwords
 from colpo.store.accounts import Account, Credential, Role, holder_of, withdraw
+from colpo.store.web_writing import write_promptly
 from colpo_services.web.visit import Visit, Visitor, redirect
 
 logger = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ Field = Annotated[str, Form()]
 def sign_in_page(visit: Visitor, link: str | None = None, next: str = "/") -> Response:
     if link is None or visit.request.method == "HEAD":  # A link checker must not use it up.
         return _form(visit, next)
-    with visit.database.write() as connection:
+    with write_promptly(visit.database) as connection:
         holder = holder_of(connection, link, Credential.LINK)
         first_use = holder is not None and withdraw(connection, link)
     if holder and first_use:
@@ -65,7 +66,7 @@ def change_password(
         password_hash = passwords.hash_password(password)
     except ColpoError as error:
         return _account(visit, str(error))
-    with visit.database.write() as connection:
+    with write_promptly(visit.database) as connection:
         passwords.set_password(connection, visit.name, password_hash)
     response = redirect("/account", "password")
     visit.site.sessions.start(visit.request, response, visit.name)
