@@ -124,6 +124,18 @@ def test_what_excel_does_to_cells(workbook):
     assert all(held(reread(each)) for each in held(items))
 
 
+def test_dates_that_excel_may_have_swapped_are_refused(workbook):
+    rows = [["id", "date", "pap"], ["S1", date(2026, 3, 4), "NILM"], ["S2", "14/04/2026", "NILM"]]
+    with pytest.raises(ColpoError, match=r"line 3.*swapped"):
+        read_file(workbook(Cases=rows))
+    assert len(list(read_file(workbook(Cases=[*rows, ["S3", date(2026, 3, 25), "NILM"]])))) == 3
+
+
+def test_a_genotypes_column_may_say_that_there_are_none(read):
+    text = "id,hpv,genotypes\nS1,negative,-\nS2,neg,not detected\nS3,positive,negative\nS4,,-\n"
+    assert said(read(text)) == ["hpv_dna negative", "hpv_dna negative", "held S3", "held S4"]
+
+
 def test_what_is_not_read_is_told(workbook):
     rows = [["specimen_id", "pap", "Age", "Previous Pap", "hpv_date"], ["S1", "NILM", 40, "HSIL"]]
     items = list(read_file(workbook(Cases=rows, Notes=[["About this file"]])))

@@ -35,6 +35,13 @@ def test_a_result_with_its_ids_and_times():
     assert event.reported_at == datetime(2026, 1, 5, 12, tzinfo=UTC)
 
 
+def test_a_time_with_no_offset_takes_the_headers_unless_the_mapping_has_a_zone(mapped):
+    parts = {"order": obr(reported="202601051200"), "msh": MSH.replace("+0000", "-0500")}
+    assert hl7(obx(PAP, HSIL), **parts)[0].reported_at.hour == 17
+    in_athens = mapped('time_zone = "Europe/Athens"')
+    assert hl7(obx(PAP, HSIL), mapping=in_athens, **parts)[0].reported_at.hour == 10
+
+
 def test_a_resent_message_is_the_same_event_and_a_reused_control_id_is_not():
     resent = hl7(obx(PAP, HSIL), msh=MSH.replace("20260105", "20260107"))
     assert hl7(obx(PAP, HSIL)) == resent != hl7(obx(PAP, HSIL), order=obr(specimen="S2"))
@@ -74,6 +81,7 @@ def test_a_resent_message_is_the_same_event_and_a_reused_control_id_is_not():
         ([obx(PAP, "^AP^pdf^Base64^QQ==", "ED")], ["held S1"]),
         ([obx("LOCAL", "see the report", "ST")], ["held S1"]),
         ([], ["held S1"]),
+        ([obx(f"{PAP}^Previous Pap", NILM)], ["held S1"]),
         ([obx(PAP, NILM), obx(PAP, HSIL)], ["pap HSIL (preliminary)", "held S1"]),
     ],
 )
@@ -193,6 +201,7 @@ def test_an_instruments_run_with_a_control_and_one_bad_specimen():
         b"MSH|^~\\&|LIS\r" + obx(PAP, HSIL).encode(),
         message(obx(PAP, NILM), obx(POOLED, DETECTED)[1:]),
         message(*["NTE|1"] * 100_000),
+        message(obx(PAP, "a~" * 100_000, "TX")),
         message(obx(PAP, "x" * MAX_MESSAGE_BYTES, "ED")),
     ],
     ids=lambda data: str(len(data)),

@@ -18,9 +18,11 @@ _SYNONYMS = {
     "lab id; barcode; case id; case no; case; id",
     "patient_id": "patient no; patient number; mrn; medical record number; nhs number;"
     "hospital number; pid; subject id; patient",
-    "collected_at": "collected; collected on; collection date; date collected; date of collection;"
-    "collection datetime; sample date; specimen date; sampling date; date taken; date",
-    "reported_at": "reported; reported on; report date; date reported; result date; issued",
+    "collected_at": "collected; collected on; collection date; collected date; date collected;"
+    "date of collection; collection datetime; sample date; date of sample; specimen date;"
+    "sampling date; date taken; date",
+    "reported_at": "reported; reported on; report date; reported date; date reported; result date;"
+    "issued",
     "histology_date": "date of histology; biopsy date; date of biopsy",
     "status": "result status",
     "site": "",
@@ -103,7 +105,7 @@ def read_layout(
         elif meaning is None:
             _refuse_if_results(name, [cells[position] for cells in sample])
             unread.append(name)
-        elif meaning != "ignore":
+        elif meaning.lower() != "ignore":
             raise Unusable(f"the mapping's columns name {quoted(meaning)}, which is no column")
     fields = {field: _best(field, found, columns) for field, found in claims.items()}
     unread += [columns[at] for found in claims.values() for _, at in sorted(found)[1:]]

@@ -1,7 +1,6 @@
 """Dates as people and systems write them. None is guessed: 03/04/2026 needs its order."""
 
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 
@@ -11,13 +10,13 @@ from colpo.formats.settings import DateOrder
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?)?")
 _HL7 = re.compile(r"(\d{8})((?:\d\d){1,3}(?:\.\d{1,6})?)?([+-]\d{4})?")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.] ?(\d\d?)[-/.] ?(\d\d?)(?!\d)\.?,?(.*)")
-_YEAR_LAST = re.compile(r"(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)(?!\d)\.?,?(.*)")
+YEAR_LAST = re.compile(r"(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4}|\d\d)(?!\d)\.?,?(.*)")
 _SERIAL = re.compile(r"\d{5}([.,]\d+)?")
 _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
 # A part that the text lacks shows as a difference between two readings with these defaults.
 _DEFAULTS = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-03")
-_ORDER_SETTING = "set --date-order or COLPO_DATE_ORDER (date_order in a mapping) to dmy or mdy"
+ORDER_SETTING = "set --date-order or COLPO_DATE_ORDER (date_order in a mapping) to dmy or mdy"
 
 
 @lru_cache(maxsize=8192)
@@ -30,30 +29,7 @@ def read_date(text: str, order: DateOrder | None = None, zone: tzinfo = UTC) -> 
     return moment if moment.tzinfo else moment.replace(tzinfo=zone)
 
 
-def settle_order(dates: Iterable[tuple[int, str]], stated: DateOrder | None) -> DateOrder | None:
-    """The order of a file's dates, given with their lines. Raises if one could be misread."""
-    first_with: dict[DateOrder | None, str] = {}
-    for line, text in dates:
-        if (parts := _YEAR_LAST.match(text)) and int(parts[1]) != int(parts[2]):
-            shown = _order_shown(int(parts[1]), int(parts[2]))
-            if shown not in first_with:
-                first_with[shown] = f"{quoted(text)} (line {line})"
-    doubtful = first_with.pop(None, None)
-    if stated in ("dmy", "mdy") and first_with and stated not in first_with:
-        raise Unusable(f"the date order is set to {stated}, which {_all(first_with)} is not")
-    if stated or len(first_with) == 1:
-        return stated or next(iter(first_with))
-    if doubtful:
-        others = f", and the file has both {_all(first_with)}" if first_with else ""
-        raise Unusable(f"{doubtful} may have its day or its month first{others}; {_ORDER_SETTING}")
-    return None
-
-
-def _all(examples: dict[DateOrder | None, str]) -> str:
-    return " and ".join(examples.values())
-
-
-def _order_shown(first: int, second: int) -> DateOrder | None:
+def order_shown(first: int, second: int) -> DateOrder | None:
     if (first > 12) == (second > 12):
         return None
     return "dmy" if first > 12 else "mdy"
@@ -68,7 +44,7 @@ def _parse(text: str, order: DateOrder | None) -> datetime:
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
     if parts := _YEAR_FIRST.fullmatch(text):
         return _with_time(parts[1], parts[2], parts[3], parts[4])
-    if parts := _YEAR_LAST.fullmatch(text):
+    if parts := YEAR_LAST.fullmatch(text):
         return _with_time(*_in_order(parts, order), parts[4])
     if _MONTH_NAME.search(text):
         return _parse_freely(text)
@@ -77,9 +53,9 @@ def _parse(text: str, order: DateOrder | None) -> datetime:
 
 def _in_order(parts: re.Match[str], order: DateOrder | None) -> tuple[str, str, str]:
     first, second, last = parts[1], parts[2], parts[3]
-    order = order or _order_shown(int(first), int(second))
+    order = order or order_shown(int(first), int(second))
     if order is None and int(first) != int(second) and int(first) <= 12:
-        raise Unusable(f"{quoted(parts[0])} may have its day or its month first; {_ORDER_SETTING}")
+        raise Unusable(f"{quoted(parts[0])} may have its day or its month first; {ORDER_SETTING}")
     if order == "ymd":
         return first, second, last
     return (last, first, second) if order == "mdy" else (last, second, first)

@@ -8,6 +8,8 @@ from colpo.formats.observations import Coding, Concept
 from colpo.formats.text import MAX_PARTS, TOO_MANY_PARTS
 
 MAX_NESTING = 8
+# They are looked through again for each observation that refers to the resource.
+_MAX_IDS = 100
 
 Resource = dict[str, Any]
 
@@ -76,6 +78,8 @@ class Document:
             raise Unusable(f"resources are nested beyond the limit of {MAX_NESTING}")
         if len(self.resources) >= MAX_PARTS:
             raise Unusable(f"{TOO_MANY_PARTS} resources")
+        if len(find(resource, "identifier") + find(resource, "specimen")) > _MAX_IDS:
+            raise Unusable(f"a resource has over the limit of {_MAX_IDS} ids and specimens")
         self.resources.append(resource)
         is_contained = id(resource) in self._containers
         own = "" if is_contained else text(resource, "id")

@@ -21,9 +21,8 @@ from colpo.formats.result_cells import as_fields
 _MAX_HELD_BYTES = 4 * MAX_MESSAGE_BYTES
 _MAX_CAUSES = 8
 _EARLIER_SPECIMEN = timedelta(days=30)
-_EARLIER = re.compile(r"\b(previous|prior|last|history|hx)\b", re.IGNORECASE)
 _CERVICAL_TEST = re.compile(r"hpv|papilloma|\bpap\b|papanic|p16|nasba|e6\W?e7", re.IGNORECASE)
-_NO_RESULT = re.compile(r"comment|note|vacc|control|question|\?", re.IGNORECASE)
+_NO_RESULT = re.compile(r"comment|note|vacc|control|question|indication|reason|\?", re.IGNORECASE)
 _DETECTION = re.compile(r"\W*(pos|neg|(not )?detected|invalid|(hpv\W*)?\d[\d, .]{0,20}$)", re.I)
 _CERVICAL_GRADE = re.compile(r"\W*(nilm|asc-?us|asc-h|[lh]sil|cin ?(\d|i+))\b", re.IGNORECASE)
 
@@ -62,7 +61,7 @@ class _Message:
             self.controls.add(subject.specimen_id)
         elif test is None or test.role is codes.Role.IGNORED:
             self._add_other(observation, is_mapped=test is not None)
-        elif observation.is_background or any(map(_EARLIER.search, observation.test.words())):
+        elif observation.is_background or observation.test.is_about_the_past():
             self.ignored.append(Ignored(str(observation.test), "not a result of this specimen"))
         else:
             key = self._specimen_id(subject), subject.patient_id, test.assay
@@ -177,4 +176,4 @@ def _looks_cervical(observation: Observation) -> bool:
         or any(map(_CERVICAL_GRADE.match, answers))
         or (_CERVICAL_TEST.search(names) and any(map(_DETECTION.match, answers)))
     )
-    return bool(looks_so) and not (_EARLIER.search(names) or _NO_RESULT.search(names))
+    return bool(looks_so) and not (observation.test.is_about_the_past() or _NO_RESULT.search(names))

@@ -79,7 +79,7 @@ class SenderMapping(Section):
         return self.test(Concept((Coding(name),))) or (LabTest(assay) if assay else None)
 
     def gives_result(self, concept: Concept) -> bool:
-        test = self.test(concept)
+        test = None if concept.is_about_the_past() else self.test(concept)
         return test is not None and test.role not in (Role.IGNORED, Role.ADEQUACY)
 
     def answer(self, assay: Assay, written: str) -> str | None:

@@ -45,7 +45,7 @@ class Ids(Section):
 
 
 class LocalTest(Section):
-    assay: Assay | Literal["ignore"]
+    assay: Annotated[Assay | Literal["ignore"], BeforeValidator(lambda x: str(x).lower())]
     tested: str | None = None
     role: Literal["result", "category", "adequacy"] = "result"
 

@@ -1,8 +1,11 @@
 """What HL7 v2 and FHIR have in common, before any code is understood."""
 
+import re
 from typing import NamedTuple
 
 from colpo.domain.vocabulary import Status
+
+_EARLIER = re.compile(r"\b(previous|prior|last|history|hx)\b", re.IGNORECASE)
 
 
 class Coding(NamedTuple):
@@ -29,6 +32,9 @@ class Concept(NamedTuple):
         """All that a mapping may know it by, the most exact first."""
         qualified = [f"{each.system}|{each.code}" for each in self.codings if each.system]
         return [*qualified, *self.codes(), *self.words()]
+
+    def is_about_the_past(self) -> bool:
+        return any(map(_EARLIER.search, self.words()))
 
     def __str__(self) -> str:
         return next(iter(self.codes() or self.words()), "(no code)")[:80]

@@ -49,7 +49,7 @@ def read_file(path: Path, mapping: SenderMapping | None = None) -> Iterator[Inta
                 return _named(path, _hl7_file(source, encoding, mapping))
             if _JSON.match("".join(top)) or path.suffix.lower() in _JSON_SUFFIXES:
                 return _named(path, _json_file(source, encoding, mapping))
-    return table_events.read_table(source, mapping)
+    return table_events.read_table(path, mapping)
 
 
 def read_message(data: bytes, format: str, mapping: SenderMapping | None = None) -> list[Intake]:

@@ -9,8 +9,8 @@ from functools import lru_cache
 from colpo.domain.errors import Unusable, quoted
 from colpo.domain.genotypes import HIGH_RISK_SOUGHT
 from colpo.domain.values import FLOW_CUTOFF_PERCENT, Value, read_value
-from colpo.domain.vocabulary import Assay, Detection, plain
-from colpo.formats.cells import is_missing, read_number, visible
+from colpo.domain.vocabulary import RESULTS, Assay, Detection, plain
+from colpo.formats.cells import is_blank, is_missing, read_number, visible
 from colpo.formats.mapping import SenderMapping
 
 _NOT_DONE = frozenset({"notdone", "nottested", "notperformed", "pending"})
@@ -41,6 +41,8 @@ class ResultCells:
         if not (result or genotypes):
             return None
         if assay in HIGH_RISK_SOUGHT:
+            if _lists_no_types(genotypes, RESULTS[assay].get(plain(result)), assay):
+                genotypes = ""
             return read_value(assay, _as_typed(result), _as_typed(genotypes), tested)
         if assay is Assay.FLOW and not genotypes:
             self._refuse_if_in_doubt(result)
@@ -102,6 +104,13 @@ def _bare_number(cell: str) -> float | None:
 def _said(cell: str) -> str:
     cell = unicodedata.normalize("NFKC", visible(cell))
     return "" if is_missing(cell) or plain(cell) in _NOT_DONE else cell
+
+
+def _lists_no_types(genotypes: str, word: str | None, assay: Assay) -> bool:
+    """Beside a result, a genotypes cell may hold a dash or only say the same word again."""
+    return word is not None and (
+        is_blank(genotypes) or RESULTS[assay].get(plain(genotypes)) == word
+    )
 
 
 def _as_typed(cell: str) -> str | None:

@@ -12,7 +12,8 @@ from colpo.domain.values import Value
 from colpo.domain.vocabulary import Assay
 from colpo.formats.cells import is_blank, is_missing, read_id
 from colpo.formats.columns import Layout, ResultColumn, known_names, read_layout
-from colpo.formats.dates import read_date, settle_order
+from colpo.formats.date_order import settle_order
+from colpo.formats.dates import read_date
 from colpo.formats.mapping import SenderMapping
 from colpo.formats.result_cells import FlowDoubt, ResultCells, flow_doubt
 from colpo.formats.settings import DateOrder

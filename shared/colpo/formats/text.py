@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import TextIO
@@ -67,8 +68,11 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 def rereadable(path: Path) -> Path:
     """The file itself, or a private copy of a pipe or of standard input (`-`)."""
-    if path.is_file():
-        return path
+    return path if path.is_file() else _copy_of(path)
+
+
+@cache
+def _copy_of(path: Path) -> Path:
     source = sys.stdin.buffer if str(path) == "-" else path.open("rb")
     with source, NamedTemporaryFile(prefix="colpo-", delete=False) as copy:
         atexit.register(Path(copy.name).unlink, missing_ok=True)

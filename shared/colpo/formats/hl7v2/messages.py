@@ -54,35 +54,60 @@ def read_hl7(data: bytes, mapping: SenderMapping, undeclared: str | None = None)
 
 
 def _observations(order: Order, header: Header, mapping: SenderMapping) -> Iterator[Observation]:
-    syntax, first = header.syntax, header.syntax.first
-    obr, orc = order.segments.get("OBR"), order.segments.get("ORC")
-    subject, site, status = (
-        subject_of(order, syntax, mapping),
-        header.facility,
-        _status(order, syntax),
+    heading = _heading(order, header, mapping)
+    results = [_result(obx, heading, header, mapping) for obx in order.results]
+    yield from results
+    is_answered = any(not x.is_background and mapping.gives_result(x.test) for x in results)
+    if "OBR" in order.segments and not (is_answered or order.is_continued):
+        yield heading
+
+
+def _heading(order: Order, header: Header, mapping: SenderMapping) -> Observation:
+    syntax, obr = header.syntax, order.segments.get("OBR", [])
+    subject = subject_of(order, syntax, mapping)
+    reported_at = (
+        syntax.first(obr, 22)
+        or max((syntax.first(obx, 19) for obx in order.results), default="")
+        or header.sent_at
     )
-    reported_at = first(obr, 22) or max((first(x, 19) for x in order.results), default="")
-    reported_at = reported_at or header.sent_at
-    is_prior = first(orc, 1) == "PR"
-    is_answered = order.is_continued
-    for obx in order.results:
-        test, observed_at, own = _concept(field_of(obx, 3), syntax), first(obx, 14), first(obx, 11)
-        is_background = is_prior or own == "O" or first(obx, 29) == "QST"
-        is_answered = is_answered or (not is_background and mapping.gives_result(test))
-        yield Observation(
-            test,
-            _answers(obx, syntax),
-            _result_status(own.upper(), status),
-            subject if subject.collected_at else subject._replace(collected_at=observed_at),
-            reported_at,
-            observed_at,
-            site,
-            first(obx, 18),
-            is_background=is_background,
-        )
-    if obr and not is_answered:
-        ordered = _concept(field_of(obr, 4), syntax)
-        yield Observation(ordered, (), status, subject, reported_at, "", site, "", True, is_prior)
+    return Observation(
+        _concept(field_of(obr, 4), syntax),
+        (),
+        _status(order, syntax),
+        subject._replace(collected_at=_zoned(subject.collected_at, header, mapping)),
+        _zoned(reported_at, header, mapping),
+        site=header.facility,
+        is_heading=True,
+        is_background=syntax.first(order.segments.get("ORC"), 1) == "PR",
+    )
+
+
+def _result(
+    obx: Segment, order: Observation, header: Header, mapping: SenderMapping
+) -> Observation:
+    syntax, subject = header.syntax, order.subject
+    status, observed_at = (
+        syntax.first(obx, 11).upper(),
+        _zoned(syntax.first(obx, 14), header, mapping),
+    )
+    return Observation(
+        _concept(field_of(obx, 3), syntax),
+        _answers(obx, syntax),
+        _result_status(status, order.status),
+        subject if subject.collected_at else subject._replace(collected_at=observed_at),
+        order.reported_at,
+        observed_at,
+        order.site,
+        syntax.first(obx, 18),
+        is_background=order.is_background or status == "O" or syntax.first(obx, 29) == "QST",
+    )
+
+
+def _zoned(time: str, header: Header, mapping: SenderMapping) -> str:
+    """MSH-7's offset is that of the message's other times; a named zone knows summer time too."""
+    offset = header.sent_at[-5:]
+    lacks_one = len(time) > 8 and time.isdigit() and mapping.time_zone is None
+    return time + offset if lacks_one and offset[:1] in ("+", "-") else time
 
 
 def _status(order: Order, syntax: Syntax) -> Status | str | None:
@@ -105,7 +130,7 @@ def _answers(obx: Segment, syntax: Syntax) -> tuple[Concept, ...]:
     kind = field_of(obx, 2).strip().upper()
     if kind in _ATTACHMENT_TYPES:
         return ()
-    repetitions = syntax.repetitions(field_of(obx, 5))
+    repetitions = field_of(obx, 5).split(syntax.repetition)
     values = [raw for raw in repetitions if syntax.text(raw).strip(syntax.component)]
     if kind in _CODED_TYPES:
         return tuple(_concept(raw, syntax) for raw in values)

@@ -130,7 +130,7 @@ def _find_id(order: Order, syntax: Syntax, ids: Ids, usual: tuple[str, ...]) -> 
 def _identifiers(segment: Segment, place: str, syntax: Syntax) -> Iterator[list[str]]:
     """Each id in the field, followed by what is said of it, such as its issuer and its type."""
     field, _, component = place.partition(".")
-    for repetition in syntax.repetitions(field_of(segment, int(field))[:MAX_CODE_LENGTH]):
+    for repetition in field_of(segment, int(field))[:MAX_CODE_LENGTH].split(syntax.repetition):
         parts = repetition.split(syntax.component)
         if component and segment[0] == "SPM":
             parts = parts[int(component) - 1 : int(component)]

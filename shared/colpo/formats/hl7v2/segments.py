@@ -12,7 +12,6 @@ PADDING = " \t\r\n\x0b\x1c\x1a\x00\ufeff"
 _LINE_END = re.compile(r"[\r\n]+")
 # What lies past these is no field that Colpo reads, and no code, id or time.
 _MAX_FIELDS = 100
-_MAX_REPETITIONS = 1000
 MAX_CODE_LENGTH = 1000
 _MAY_BE_BARE = ("PID", "PD1", "PV1", "PV2", "ORC", "NTE", "TQ1", "SPM", "SAC")
 _AFTER_A_RESULT = re.compile("OBX|NTE|OBR|ORC|SPM|SAC|PID|MSH|TCD|SID|INV|PRT|FT1|CTI|DSC|Z")
@@ -37,8 +36,8 @@ class Syntax:
         """Segments may end in CR, LF or both, and a note or a value may run over lines."""
         segments: list[Segment] = []
         lines = _LINE_END.split(text, MAX_PARTS)
-        if len(lines) > MAX_PARTS:
-            raise Unusable(f"{TOO_MANY_PARTS} segments")
+        if len(lines) + text.count(self.repetition) > MAX_PARTS:
+            raise Unusable(f"{TOO_MANY_PARTS} segments and repetitions")
         for raw in lines:
             line = raw.strip(PADDING)
             if self._start.match(line) and not _is_rest_of_value(line, segments):
@@ -64,9 +63,6 @@ class Syntax:
         if component > len(parts):
             return ""
         return self.text(parts[component - 1].partition(self.subcomponent)[0])
-
-    def repetitions(self, raw: str) -> list[str]:
-        return raw.split(self.repetition, _MAX_REPETITIONS)
 
     def text(self, raw: str) -> str:
         """An escape that means nothing, as in `16\\18`, stays as it is."""
