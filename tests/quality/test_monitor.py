@@ -9,9 +9,10 @@ from colpo.bus.streams import ALERTS
 from colpo.domain.errors import ColpoError
 from colpo.quality.limits import fit_baseline
 from colpo.store.alerts import acknowledge, open_alerts
-from colpo.store.monitor import control_charts, list_alarms
+from colpo.store.monitor import THE_MONITOR, control_charts, list_alarms
 from colpo.study.simulation import Lab, simulate_lab
 from colpo_services.monitor import baselines
+from colpo_services.monitor.defaults import default_last_day
 from colpo_services.monitor.evaluation import evaluate
 from tests.support.pipeline import event, feed, posted, screen
 from tests.support.waiting import eventually
@@ -169,6 +170,58 @@ def test_the_synthetic_labs_failing_lot_is_caught_and_named(database, colpo):
     assert alarm["sources"][0]["positives"] < 0.7 * alarm["sources"][0]["expected"]
     hint = colpo.call("monitor", "alarm", event_id).stdout.split("Its cases: colpo")[1].split()
     assert json.loads(colpo.call(*hint, "--json").stdout)["total"] == alarm["sources"][0]["cases"]
+
+
+def arrived(number):
+    return datetime.combine(day(number), datetime.min.time(), UTC)
+
+
+def default_on(database, number):
+    with database.read() as connection:
+        return default_last_day(connection, day(number))
+
+
+def test_the_default_baseline_grows_from_four_weeks_to_a_year(database):
+    assert default_on(database, 35) is None
+    feed(database, usual(range(10)), now=arrived(0))
+    for today, last in ((35, 28), (91 + 98, 91), (365 + 98, 365)):
+        assert default_on(database, today - 1) is None
+        assert default_on(database, today) == day(last)
+        baselines.set_baseline(database, last=day(last), by=THE_MONITOR)
+    assert default_on(database, 2000) is None
+
+
+@on_sqlite
+def test_the_default_baseline_takes_in_no_open_alarm(database):
+    feed(database, [*usual(range(10)), *failing(range(30, 33))], now=arrived(0))
+    baselines.set_baseline(database, last=day(28), by=THE_MONITOR)
+    assert evaluate(database) == ["p16_fall"] and default_on(database, 189) is None
+    acknowledge_all(database)
+    assert default_on(database, 189) == day(91)
+
+
+@on_sqlite
+def test_a_default_baseline_that_holds_a_year_stays(database):
+    feed(database, usual(range(-330, -320)), now=arrived(0))
+    baselines.set_baseline(database, last=day(28), by=THE_MONITOR)
+    assert default_on(database, 2000) is None
+
+
+def test_the_monitor_never_replaces_a_chosen_baseline(watched):
+    assert default_on(watched, 2000) is None
+    baselines.set_baseline(watched, last=day(28), by=THE_MONITOR)
+    with watched.read() as connection:
+        assert control_charts(connection).baseline.set_by == "qa"
+
+
+@on_sqlite
+def test_the_service_alarms_in_a_lab_that_chose_no_baseline(database, colpo, redis):
+    today = (datetime.now(UTC).date() - FIRST).days
+    feed(database, usual(range(today - 40, today - 8)), now=arrived(today - 40))
+    feed(database, failing(range(today - 5, today - 1)))
+    colpo.start("monitor")
+    ((_, entry),) = eventually(lambda: redis.xrange(ALERTS))
+    assert "p16 positivity has fallen" in json.loads(entry[b"__data__"])["message"]
 
 
 def test_the_service_says_that_it_has_no_baseline_and_then_publishes_its_alarm(

@@ -7,9 +7,10 @@ from sqlalchemy import Connection
 from colpo.domain.errors import ColpoError
 from colpo.quality.limits import Baseline, fit_baseline
 from colpo.store.audit.linking import catch_up
+from colpo.store.audit.settings import AuditSettings
 from colpo.store.database import Database
 from colpo.store.monitor import add_baseline, baseline_subjects
-from colpo_services.monitor.counting import SUBJECTS, Days, followed_up_by
+from colpo_services.monitor.counting import SUBJECTS, Days
 
 USUAL_DAYS = 365
 MOST_DAYS = 3660
@@ -20,7 +21,7 @@ def set_baseline(
 ) -> None:
     """Both days are included. By default, the latest year whose follow-up is complete."""
     now = datetime.now(UTC)
-    last = last or followed_up_by(now.date())
+    last = last or AuditSettings.load().followed_up_by(now.date())
     first = first or last - timedelta(days=USUAL_DAYS - 1)
     _check_period(first, last, now.date())
     catch_up(database)

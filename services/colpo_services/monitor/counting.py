@@ -74,17 +74,13 @@ SUBJECTS = {
 }
 
 
-def followed_up_by(today: date) -> date:
-    return today - timedelta(weeks=AuditSettings.load().follow_up_weeks)
-
-
 class Days:
     """A period's settled days. For accuracy, only those old enough for their biopsies to be in."""
 
     def __init__(self, connection: Connection, first: date, last: date, today: date) -> None:
         self.first, self._size = first, max((last - first).days + 1, 0)
         period = Filters().within(first, last)
-        mature = period.within(until=followed_up_by(today))
+        mature = period.within(until=AuditSettings.load().followed_up_by(today))
         self._assays = tally(connection, period, _SCREENING_COLUMNS, per="day")
         self._outcomes = tally(connection, mature, SUBJECTS[RECOMMENDATION].columns, per="day")
         self._unsettled = self._unsettled_days(waiting_by_day(connection))

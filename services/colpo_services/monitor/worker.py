@@ -2,15 +2,18 @@
 
 import logging
 import time
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime
 
+from colpo.domain.errors import ColpoError
 from colpo.runtime.deadlines import close_overdue
 from colpo.runtime.metrics import serving_metrics
 from colpo.runtime.publishing import publish_outbox
 from colpo.runtime.service import Service, wait_for_servers
 from colpo.store.audit.settings import AuditSettings
-from colpo.store.monitor import NO_BASELINE, current_period, list_alarms
+from colpo.store.monitor import NO_BASELINE, THE_MONITOR, current_period, list_alarms
 from colpo.store.monitor_queries import tallies_mark
+from colpo_services.monitor.defaults import default_last_day
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +28,7 @@ class Monitor:
         self._service = service
         self._charted: object = ()
         self._due = 0.0
+        self._baseline_checked_on: date | None = None
 
     def run(self) -> None:
         AuditSettings.load()  # A bad setting stops the start, and not the first evaluation.
@@ -36,10 +40,23 @@ class Monitor:
         service = self._service
         service.heartbeat.beat()
         close_overdue(service.database, service.redis, service.settings)
+        if (today := datetime.now(UTC).date()) != self._baseline_checked_on:
+            self._keep_a_baseline(today)
+            self._baseline_checked_on = today
         if time.monotonic() >= self._due:
             self._keep_charts()
         publish_outbox(service.database, service.redis)
         service.stopping.wait(ROUND_SECONDS)
+
+    def _keep_a_baseline(self, today: date) -> None:
+        with self._service.database.read() as connection:
+            last_day = default_last_day(connection, today)
+        if last_day:
+            from colpo_services.monitor.baselines import set_baseline
+
+            with suppress(ColpoError):  # Too few cases yet: tomorrow there may be enough.
+                set_baseline(self._service.database, last=last_day, by=THE_MONITOR)
+                logger.warning("baseline set", extra={"last_day": str(last_day)})
 
     def _keep_charts(self) -> None:
         started, rest = time.monotonic(), _REST_AFTER_LOOKING

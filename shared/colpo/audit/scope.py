@@ -34,7 +34,7 @@ class Scope:
         self.filters = filters
         self.record = Record(connection, filters.as_of)
         self.today = (filters.as_of or datetime.now(UTC)).date()
-        self.followed_up_by = self.today - timedelta(weeks=settings.follow_up_weeks)
+        self.followed_up_by = settings.followed_up_by(self.today)
         asked = settings.link_window_days
         self.window_days = in_force if asked is None else asked
         self._is_live = filters.as_of is None and self.window_days == in_force

@@ -15,7 +15,11 @@ from colpo.store.batches import dialect_of, insert_into
 from colpo.store.monitor_tables import alarms, baselines, charts
 from colpo.store.tables import alerts
 
-NO_BASELINE = "There is no baseline, so no alarm can be raised. Set one: `colpo monitor baseline`."
+NO_BASELINE = (
+    "There is no baseline, so no alarm can be raised. The monitor sets one once results have come"
+    " in for five weeks; `colpo monitor baseline` sets one now."
+)
+THE_MONITOR = "the monitor"  # Who set a baseline that nobody chose.
 
 
 @dataclass(frozen=True)
@@ -95,8 +99,9 @@ def control_charts(connection: Connection) -> ControlCharts:
 
 
 def current_period(connection: Connection) -> Period | None:
-    latest = select(*baselines.c[:-1]).order_by(baselines.c.id.desc()).limit(1)
-    row = connection.execute(latest).first()
+    """The latest that someone chose, or else the monitor's latest."""
+    order = baselines.c.set_by == THE_MONITOR, baselines.c.id.desc()
+    row = connection.execute(select(*baselines.c[:-1]).order_by(*order).limit(1)).first()
     return Period(*row) if row else None
 
 

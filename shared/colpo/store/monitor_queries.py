@@ -8,7 +8,8 @@ from typing import Any
 from sqlalchemy import Connection, func, select, true
 
 from colpo.store.audit.tables import WHOLE_LAB, audit_profiles, audit_sources, audit_tallies
-from colpo.store.tables import cases
+from colpo.store.monitor_tables import baselines
+from colpo.store.tables import cases, intake
 
 _tallies = audit_tallies.c
 
@@ -22,6 +23,15 @@ def tallies_mark(connection: Connection, since: date) -> tuple[Any, ...]:
         _tallies.start >= since.replace(day=1),
     )
     return tuple(connection.execute(query).one())
+
+
+def first_arrival(connection: Connection) -> date | None:
+    return connection.scalar(select(func.min(intake.c.day)))
+
+
+def first_baseline_end(connection: Connection) -> date:
+    last_day: date = connection.execute(select(func.min(baselines.c.last_day))).scalar_one()
+    return last_day
 
 
 def waiting_by_day(connection: Connection) -> Counter[date]:

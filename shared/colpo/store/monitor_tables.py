@@ -4,7 +4,7 @@ from sqlalchemy import Column, Date, Double, Integer, Table, Text
 
 from colpo.store.columns import Id, Instant, Serial, metadata
 
-# Append-only. The latest is in force.
+# Append-only.
 baselines = Table(
     "monitor_baselines",
     metadata,

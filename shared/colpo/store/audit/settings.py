@@ -1,5 +1,7 @@
 """The audit's settings."""
 
+from datetime import date, timedelta
+
 from pydantic import Field
 from sqlalchemy import Connection, select
 
@@ -16,6 +18,10 @@ class AuditSettings(Environment):
     # Unset, the scoring worker takes the default, and a report takes the worker's.
     link_window_days: int | None = Field(default=None, ge=0, le=LOOK_BACK_DAYS)
     follow_up_weeks: int = Field(default=14, ge=0, le=520)
+
+    def followed_up_by(self, today: date) -> date:
+        """The last day whose cases are old enough for their biopsies to be in."""
+        return today - timedelta(weeks=self.follow_up_weeks)
 
 
 def stored_window(connection: Connection) -> int:
