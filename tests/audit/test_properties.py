@@ -148,6 +148,26 @@ def test_any_period_source_and_page_agrees_with_the_cases_themselves(database):
         assert ids(page["rows"]) == expected[offset : offset + 7]
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_any_period_linked_afresh_is_as_the_stored_links_have_it(database):
+    tangled(database)
+    for first in range(0, 400, 40):
+        period = {"since": day(first).date(), "until": day(first + 39).date()}
+        for report, *arguments in ((cases, Selection(cohort="all")), (worklists.unmatched,)):
+            stored, afresh = (
+                [row | {"days_since": 0} for row in ask(database, report, *arguments, **filters)]
+                for filters in (period, period | {"as_of": day(1000)})
+            )
+            assert stored == afresh
+
+
+def test_a_later_screens_unnamed_histology_counts_in_a_period_linked_afresh(database):
+    later = [*screen("S2", "P1", 60), biopsy("CIN3", "S2", None, 90)]
+    feed(database, [*screen("S1", "P1"), *later], now=day(100))
+    (row,) = ask(database, worklists.missed, until=day(0).date(), as_of=day(100))
+    assert (row["specimen_id"], row["histology"]) == ("S1", "CIN3")
+
+
 REPORTS = (
     *(accuracy.summary, accuracy.assays, trend.trend, confusion.confusion, risk.roc),
     *(risk.calibration, follow_up.follow_up, workload.workload, worklists.missed),
