@@ -6,7 +6,7 @@ import pytest
 
 from colpo.store.intake import record
 from colpo_services.cli.audit import app
-from tests.audit.lab import biopsy, screen
+from tests.audit.lab import REFERRED, biopsy, screen, women
 from tests.support.commands import Colpo
 from tests.support.pipeline import FULL_PANEL, feed
 
@@ -57,6 +57,44 @@ def test_a_command_links_what_is_queued_first(sqlite_database, sqlite_url):
         record(connection, [biopsy("CIN3")], FULL_PANEL)
     done = Colpo(database_url=sqlite_url).call("audit", "summary", "--json")
     assert json.loads(done.stdout)["verified"] == 1
+
+
+@pytest.fixture
+def small_lab(sqlite_database, sqlite_url):
+    """The 5 with ASC-US are a stratum with nobody verified, and the model is silent on the AGC."""
+    events = [
+        *women("high", 20, ["CIN3"] * 12 + ["negative"] * 6, **REFERRED),
+        *women("normal", 200, ["CIN2"] + ["negative"] * 9),
+        *women("low", 5, pap="ASC-US"),
+        *women("glandular", 2, ["AIS"], pap="AGC"),
+    ]
+    feed(sqlite_database, events)
+    return lambda *arguments: Colpo(database_url=sqlite_url).call("audit", *arguments)
+
+
+def test_a_report_names_what_it_does_not_rest_on(small_lab):
+    assert "surveillance, Pap ASC-US (5)" in small_lab("summary").stdout
+    assert "Filters: pap NILM." in small_lab("summary", "--pap", "WNL").stdout
+    assert "not estimable, as 100% of the cases" in small_lab("assays", "--pap", "ASC-US").stdout
+    for name in ("roc", "calibration", "confusion"):
+        assert "2 with no prediction are left out" in small_lab(name).stdout
+
+
+def test_a_csv_export_does_not_drop_its_cautions(small_lab):
+    assert "7 short of 7" in small_lab("sample", "--size", 7, "--csv").stderr
+    assert "nobody verified" in small_lab("calibration", "--pap", "ASC-US", "--csv").stderr
+
+
+def test_a_trend_gives_the_auc_to_the_model_alone(small_lab):
+    model, recommendation = csv.DictReader(io.StringIO(small_lab("trend", "--csv").stdout))
+    assert model["auc"] and not recommendation["auc"]
+    assert float(recommendation["referral_rate"]) == pytest.approx(22 / 227)
+
+
+def test_the_cases_behind_a_cell_of_the_confusion_matrix_are_as_many(audit):
+    counts = json.loads(audit("confusion", "--json").stdout)["counts"]
+    listed = audit("cases", "--predicted=CIN2/3", "--histology=CIN2/3", "--limit=1", "--json")
+    assert json.loads(listed.stdout)["total"] == counts["CIN2/3"]["CIN2/3"]
 
 
 def test_a_mistyped_lot_is_pointed_out(audit):

@@ -85,6 +85,11 @@ def test_two_scores_are_compared_printed_and_drawn(roc, tmp_path):
     assert "_$b$: 0.500" in (tmp_path / "roc.svg").read_text()
 
 
+def test_cases_in_a_stratum_with_nobody_verified_are_counted(roc):
+    done = roc("y,a,s,n\n0,1,x,50\n1,2,x,50\n,0,z,3\n", "--stratum=s", "--count=n")
+    assert "3 cases are in strata with nobody verified" in done.stdout
+
+
 def test_one_class_gives_null_with_the_reason(roc):
     auc = report(roc("y,a\n0,1\n0,2\n", "--json"))["scores"]["a"]["auc"]
     assert auc["estimate"] is None and auc["reason"] == "no verified case has the disease"

@@ -21,7 +21,7 @@ RISK_COLUMNS = (*STRATIFIERS, "predicted", "risk")
 # Most women's risks are tiny, so both scales are finer there.
 THRESHOLDS = (*(step / 1000 for step in range(10)), *(step / 100 for step in range(1, 101)))
 BIN_EDGES = (0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
-_PAP_SCORES: dict[str, float] = {pap: place for place, pap in enumerate(PAP_GRADES)}
+_PAP_SCORES: dict[str, float] = {pap: place for place, pap in enumerate(PAP_GRADES, 1)}
 
 
 class Risks(NamedTuple):
@@ -66,10 +66,10 @@ class Risks(NamedTuple):
 
 
 def reported_risks(scope: Scope) -> tuple[Risks, Report]:
-    """With the numbers of cases and of verified cases."""
+    """With the numbers of cases, of verified cases and of those with no prediction."""
     rows = scope.tally(scope.reported, RISK_COLUMNS)
     strata = Strata(rows, MODEL, ENDPOINTS[scope.filters.endpoint])
-    return Risks.of(strata, rows), head_count(rows)
+    return Risks.of(strata, rows), head_count(rows) | {"left_out": strata.left_out}
 
 
 def roc(connection: Connection, filters: Filters) -> Report:

@@ -48,7 +48,9 @@ def _expected_risks(strata: Sequence[Stratum], sensitivity: float) -> list[float
     """
     found = sum(s.cases * s.diseased / s.verified for s in strata if s.referred and s.verified)
     if not found:
-        raise ColpoError("a sample cannot be sized until a referred woman is verified as diseased")
+        raise ColpoError(
+            "a sample cannot be sized until a referred woman is verified as diseased: choose a size"
+        )
     unreferred = sum(each.cases for each in strata if not each.referred)
     misses = min(found * (1 - sensitivity) / sensitivity, unreferred / 2) or 1
     return [

@@ -1,6 +1,6 @@
 """The commands on sensitivity, specificity and predictive values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -14,10 +14,11 @@ from colpo.audit.trend import Period
 from colpo.audit.trend import trend as trend_report
 from colpo.quality.verification import MEASURES
 from colpo_services.cli.audit.request import CASE_FILTERS, Request, filtered_by
-from colpo_services.cli.audit.sheets import Sheet, coverage, estimate
+from colpo_services.cli.audit.sheets import Sheet, chosen, coverage, estimate
 
 _COUNTS = ("tp", "fp", "fn", "tn")
 _TWO_MEASURES = ("sensitivity", "specificity")
+_NO_CASES = "No triaged case matches."
 
 
 def summary(request: Request) -> None:
@@ -28,6 +29,7 @@ def summary(request: Request) -> None:
         groups |= report["by_basis"]
     if report["recent"]:
         groups["recent (provisional)"] = report["recent"]
+    notes = [note for name in TRIAGE for note in _notes(report[name])]
     if request.as_json or request.as_csv:
         rows = [
             {"group": group, "provisional": report["provisional"] or "recent" in group}
@@ -35,13 +37,12 @@ def summary(request: Request) -> None:
             for group, part in groups.items()
             for name in TRIAGE
         ]
-        request.show(report, Sheet("", rows, ()))
+        request.show(report, Sheet(coverage(report), rows, ()), *notes)
     elif report["cases"]:
         whole, *parts = (_side_by_side(group, part) for group, part in groups.items())
-        notes = [note for name in TRIAGE for note in _notes(report[name])]
         request.show(report, whole._replace(title=coverage(report)), *parts, *notes)
     else:
-        request.show(report, Sheet("No triaged case matches.", [], ()))
+        request.show(report, Sheet(_NO_CASES, [], ()))
 
 
 def trend(
@@ -49,16 +50,14 @@ def trend(
 ) -> None:
     """Accuracy, AUC and the referral rate, period by period."""
     report = trend_report(request.connection, request.filters, per)
-    rows = [
-        {key: period[key] for key in ("since", "until", "provisional")}
-        | _test_row(period[name])
-        | {key: period[key] for key in ("auc", "referral_rate")}
-        for name in TRIAGE
-        for period in report["periods"]
-    ]
-    columns = ("test", "since", "provisional", "cases", *_TWO_MEASURES, "ppv", "auc")
-    title = f"{request.filters.endpoint} by {per}. The AUC is that of the model's risk."
-    request.show(report, Sheet(title if rows else "No triaged case matches.", rows, columns))
+    title = f"{request.filters.endpoint} by {per}.{chosen(report)}"
+    model, recommendation = (_trend_sheet(report, name, title) for name in TRIAGE)
+    if not report["periods"]:
+        request.show(report, Sheet(_NO_CASES, [], model.columns))
+    elif request.as_csv:
+        request.show(report, Sheet(title, [*model.records, *recommendation.records], ()))
+    else:
+        request.show(report, model, recommendation)
 
 
 @filtered_by(*CASE_FILTERS)
@@ -82,7 +81,8 @@ def assays(request: Request) -> None:
     """The model and the recommendation beside each single assay."""
     report = reports.assays(request.connection, request.filters)
     rows = [_test_row(test) for test in report["tests"].values()]
-    request.show(report, Sheet(coverage(report), rows, ("test", "cases", *MEASURES)))
+    notes = (note for test in report["tests"].values() for note in _not_estimable(test))
+    request.show(report, Sheet(coverage(report), rows, ("test", "cases", *MEASURES)), *notes)
 
 
 def shadow(request: Request) -> None:
@@ -97,6 +97,18 @@ def shadow(request: Request) -> None:
     title = coverage(report) if rows else "No shadow model has scored these cases."
     sheet = Sheet(title, rows, ("shadow", "test", "cases", *_TWO_MEASURES, "ppv", "auc"))
     request.show(report, sheet, *map(_shadow_note, report["shadows"]))
+
+
+def _trend_sheet(report: Report, name: str, title: str) -> Sheet:
+    own = "auc" if name == "model" else "referral_rate"
+    rows = [
+        {key: period[key] for key in ("since", "until", "provisional")}
+        | _test_row(period[name])
+        | {own: period[own]}
+        for period in report["periods"]
+    ]
+    columns = ("since", "provisional", "cases", *_TWO_MEASURES, "ppv", own)
+    return Sheet(f"{TRIAGE[name].label}: {title}", rows, columns)
 
 
 def _test_row(test: Report) -> Report:
@@ -126,10 +138,12 @@ def _spelled(measure: str) -> str:
 
 def _notes(test: Report) -> Iterator[str]:
     label = test["label"]
-    for reason, names in _by_reason(test).items():
-        yield f"{label}: {', '.join(names)} not estimable, as {reason}."
+    yield from _not_estimable(test)
     if test["remedy"]:
         yield f"{label}: {test['remedy']} See `colpo audit sample`."
+    elif unseen := test["unverified_strata"]:
+        names = "; ".join(f"{name} ({cases:,.0f})" for name, cases in unseen.items())
+        yield f"{label}: cases in strata with nobody verified only widen the intervals: {names}."
     for supposed in test["what_if"][:1]:
         if supposed["sensitivity"] is not None:
             yield (
@@ -142,12 +156,13 @@ def _notes(test: Report) -> Iterator[str]:
         yield f"{label}: {test['colposcopy_negative']:,} negatives rest on colposcopy alone."
 
 
-def _by_reason(test: Report) -> Mapping[str, list[str]]:
+def _not_estimable(test: Report) -> Iterator[str]:
     unknown: dict[str, list[str]] = {}
     for name, bounds in test["bounds"].items():
         told = f"{_spelled(name)} (between {bounds['lower']:.3f} and {bounds['upper']:.3f})"
         unknown.setdefault(test[name]["reason"], []).append(told)
-    return unknown
+    for reason, names in unknown.items():
+        yield f"{test['label']}: {', '.join(names)} not estimable, as {reason}."
 
 
 def _shadow_note(compared: Report) -> str:

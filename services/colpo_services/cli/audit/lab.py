@@ -6,7 +6,7 @@ from colpo.audit import intake as intakes
 from colpo.audit import workload as workloads
 from colpo.domain.errors import ColpoError
 from colpo_services.cli.audit.request import CASE_FILTERS, Request, filtered_by
-from colpo_services.cli.audit.sheets import Sheet
+from colpo_services.cli.audit.sheets import Sheet, chosen
 
 
 @filtered_by(*CASE_FILTERS)
@@ -14,9 +14,10 @@ def correlation(request: Request) -> None:
     """Cytology against histology."""
     report = correlations.correlation(request.connection, request.filters)
     rows = [{"pap": pap, **counts} for pap, counts in report["counts"].items()]
+    title = f"{report['pairs']:,} Paps by histology.{chosen(report)}"
     request.show(
         report,
-        Sheet(f"{report['pairs']:,} Paps by histology", rows, ("pap", *report["classes"])),
+        Sheet(title, rows, ("pap", *report["classes"])),
         f"{report['agreeing']:,} agree and {report['one_grade_apart']:,} are one grade apart."
         f" By two grades or more, {report['under_called']:,} were under-called and"
         f" {report['over_called']:,} over-called: see `colpo audit discrepancies`.",
@@ -29,7 +30,8 @@ def follow_up(request: Request) -> None:
     report = follow_ups.follow_up(request.connection, request.filters)
     states = ("verified", "pending", "lost", "unexamined")
     title = f"{report['cases']:,} cases: " + ", ".join(f"{report[s]:,} {s}" for s in states)
-    request.show(report, Sheet(title, report["strata"], ("action", "pap", "cases", *states)))
+    columns = ("action", "pap", "cases", *states)
+    request.show(report, Sheet(f"{title}.{chosen(report)}", report["strata"], columns))
 
 
 @filtered_by(*CASE_FILTERS)
@@ -44,9 +46,13 @@ def workload(request: Request) -> None:
         "colposcopies_per_cin2_plus": report["colposcopies_per_cin2_plus"],
         **{f"turnaround_days_{name}": days[name] for name in ("median", "p90", "p99")},
     }
-    lines = [{"figure": name.replace("_", " "), "value": value} for name, value in figures.items()]
-    sheet = Sheet("Workload", [figures] if request.as_csv else lines, ("figure", "value"))
-    request.show(report, sheet)
+    lines = [{"figure": _spelled(name), "value": value} for name, value in figures.items()]
+    sheet = Sheet(
+        f"Workload.{chosen(report)}", [figures] if request.as_csv else lines, ("figure", "value")
+    )
+    found = f"{report['colposcopies']:,} examined referrals, {report['cin2_plus']:,} with CIN2+"
+    age = "provisional" if report["provisional"] else "old enough for their biopsies to be in"
+    request.show(report, sheet, f"Colposcopies per CIN2+ rests on {found} ({age}).")
 
 
 @filtered_by("since", "until")
@@ -62,3 +68,7 @@ def intake(request: Request) -> None:
     )
     if not report["balanced"]:
         raise ColpoError("on some day, what was received is not accounted for")
+
+
+def _spelled(figure: str) -> str:
+    return figure.replace("cin2_plus", "CIN2+").replace("_", " ")

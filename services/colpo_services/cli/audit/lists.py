@@ -77,6 +77,7 @@ def look_back(request: Request, patient_id: str) -> None:
         report,
         Sheet(f"Screens since {report['since']}: {len(screens)}", screens, columns),
         Sheet(f"Biopsies: {len(biopsies)}", biopsies, ("specimen_id", "collected_at", "histology")),
+        None if screens or biopsies else "Nothing was found: a patient id must match exactly.",
     )
 
 
@@ -92,7 +93,7 @@ def cases(
     ] = None,
     cohort: Annotated[
         str | None,
-        typer.Option(help="reported (as in the summary; the default with --cell), recent or all."),
+        typer.Option(help="reported (the default with --cell or --predicted), recent or all."),
     ] = None,
     limit: Limit = None,
     offset: Offset = 0,
@@ -100,8 +101,8 @@ def cases(
     """The cases behind any count."""
     chosen = {"cell": cell, "rule": rule, "predicted": predicted, "histology": histology}
     chosen |= {"action": action, "follow_up": follow_up}
-    selection = Selection.read(chosen | {"cohort": cohort or ("reported" if cell else "all")})
-    listing = selected(request.connection, request.filters, selection)
+    chosen["cohort"] = cohort or ("reported" if cell or predicted else "all")
+    listing = selected(request.connection, request.filters, Selection.read(chosen))
     _show(request, listing, "cases", _OUTCOME, limit, offset)
 
 
@@ -142,7 +143,9 @@ def sample(
 
 def _sample_notes(report: Report, width: float) -> Iterator[str]:
     wanted, plan = report["wanted"], report["plan"]
-    if plan:
+    if plan and not wanted:
+        yield f"The width is about {plan['expected_width']:.3f} with nobody more verified."
+    elif plan:
         yield f"Verifying {wanted:,} should give a width of {plan['expected_width']:.3f}."
     if plan and not plan["reachable"]:
         yield f"No sample of these cases can reach {width:g}."

@@ -48,13 +48,19 @@ class Request:
     as_csv: bool
 
     def show(self, report: Report, main: Sheet, *more: Sheet | str | None) -> None:
-        """As JSON, the report; as CSV, its main sheet; otherwise every sheet and note."""
+        """As JSON, the report; as CSV, its main sheet; otherwise every sheet and note.
+
+        CSV has no place for a caution, so its title and notes go to stderr.
+        """
         if self.as_json:
             print_json(report)
         elif self.as_csv:
             flat = [flatten(record) for record in main.records]
             columns = list(dict.fromkeys(chain(*flat))) or list(main.columns)
             write_csv(columns, flat)
+            for note in (main.title, *more):
+                if note and isinstance(note, str):
+                    err.print(printable(note))
         else:
             for part in filter(None, [main, *more]):
                 print_sheet(part)

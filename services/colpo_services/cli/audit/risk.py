@@ -36,12 +36,13 @@ def roc(
 
         save_roc_plot(curves, plot)
     if request.as_json or request.as_csv:
+        note = None if curves else f"There is no curve, as {unknown}."
         columns = ("threshold", "sensitivity", "specificity", "referrals", "misses")
-        request.show(report, Sheet("", report["curve"], columns))
+        request.show(report, Sheet(coverage(report), report["curve"], columns), note)
     elif curves:
         from colpo_services.cli.roc import print_roc_report  # It brings the table readers.
 
-        print_sheet(f"{coverage(report)} The Pap runs from 0 (NILM) to 7 (carcinoma).")
+        print_sheet(f"{coverage(report)} The Pap runs from 1 (NILM) to 8 (carcinoma).")
         print_roc_report(report)
     else:
         uncorrected = estimate(report["uncorrected"]["auc"])

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from colpo.audit.scope import Report
 from colpo.quality.intervals import Estimate
+from colpo.store.audit.filters import Filters
 from colpo_services.cli.console import out, print_records, printable
+
+_PROVISIONAL = "Provisional: no case is old enough for its biopsy to be in."
 
 
 class Sheet(NamedTuple):
@@ -43,10 +46,18 @@ def coverage(report: Report) -> str:
     what = scope["endpoint"]
     if "cases" in report:
         what += f": {report['cases']:,} cases, {report['verified']:,} verified"
-    if report["provisional"]:
-        return f"{what}. Provisional: no case is old enough for its biopsy to be in."
+    if report.get("left_out"):
+        what += f"; {report['left_out']:,} with no prediction are left out"
     last_day = min(filter(None, [scope["followed_up_by"], scope.get("until")]))
-    return f"{what}. Collected up to {last_day}."
+    age = _PROVISIONAL if report["provisional"] else f"Collected up to {last_day}."
+    return f"{what}. {age}{chosen(report)}"
+
+
+def chosen(report: Report) -> str:
+    """The filters in force, so that a part of the lab is not filed as the whole."""
+    names = (name for name in Filters.model_fields if name != "endpoint")
+    given = [f"{n.replace('_', ' ')} {report['scope'][n]}" for n in names if n in report["scope"]]
+    return f" Filters: {', '.join(given)}." if given else ""
 
 
 def estimate(figure: Report) -> str:
@@ -57,7 +68,7 @@ def _cell(name: str, value: object) -> object:
     if isinstance(value, dict):
         return estimate(value)
     if isinstance(value, float):
-        return f"{value:,.3f}" if value <= 1 else f"{value:,.0f}"
+        return f"{value:,.0f}" if name == "women" else f"{value:.3f}"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
     return value[:10] if isinstance(value, str) and name.endswith("_at") else value

@@ -75,6 +75,8 @@ def run(
         for name in score
     }
     report = roc_report(rocs, options) | {"without_truth": int(counts[~known].sum())}
+    if stratum:
+        report["in_unverified_strata"] = int(counts[weights == 0].sum())
     if plot:
         from colpo.quality.plots import save_roc_plot
 
@@ -88,6 +90,8 @@ def run(
             f"{report['without_truth']:,} cases have no truth and were left out. Unless they are"
             " missing at random, that biases every figure: correct for it with --stratum."
         )
+    if unseen := report.get("in_unverified_strata"):
+        out.print(f"{unseen:,} cases are in strata with nobody verified, and were left out.")
 
 
 def _check_choices(scores: list[str], reversed_scores: list[str], both_weights: bool) -> None:
