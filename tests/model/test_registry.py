@@ -106,6 +106,7 @@ def test_only_a_signed_model_spares_a_referral(model, database):
     preview = model("preview", "--json")
     assert preview["referrals"] == {"verified": 4, "weighted": 7}
     assert preview["referrals_spared"] == {"verified": 3, "weighted": 6}
+    assert preview["cin2_plus_at_stake"] == {"verified": 1, "weighted": 2}
     assert preview["cin2_plus_missed"] == {"verified": 1, "weighted": 2}
     assert preview["cin2_plus_missed_either_way"] == {"verified": 1, "weighted": 1}
     assert [case["specimen_id"] for case in preview["spared"]] == ["A", "C", "B"]
@@ -126,6 +127,31 @@ def test_only_a_signed_model_spares_a_referral(model, database):
     model("revoke", "active")
     assert triaged(database, "S3", **SPARABLE)["action"] == "colposcopy"
     model("revoke", "active", refused="not validated")
+
+
+@on_sqlite
+def test_a_sign_off_does_not_cover_a_higher_threshold(model, colpo, database):
+    feed(database, examined("A", "CIN3", **SPARABLE))
+    model("validate", "active", "--by", "QA lead", "--yes")
+    with database.read() as connection:
+        policies = [Serving(at).judges(connection).active.policy for at in (0.05, 0.1, 0.11)]
+    assert [policy.validated for policy in policies] == [True, True, False]
+    for command in (["list"], ["show"], ["activate", "bundled"]):
+        said = colpo.call("model", *command, env={"COLPO_RISK_THRESHOLD": "0.3"}).stdout
+        assert "not validated while COLPO_RISK_THRESHOLD is higher" in said
+        assert "COLPO_RISK_THRESHOLD" not in model(*command)
+
+
+@on_sqlite
+@pytest.mark.parametrize(
+    "change", [{"pap": "HSIL"}, {"hpv_dna": "16"}, {"p16": ""}, {"histology": "CIN1"}], ids=str
+)
+def test_cases_that_could_show_no_miss_validate_nothing(model, tmp_path, change):
+    at_stake = CohortRow("S", "P", "LSIL", "31", "31", "positive", "positive", "CIN3", "")
+    sign = ("validate", "bundled", "--by", "QA lead", "--yes", "--on")
+    harmless = write_table(tmp_path / "harmless.csv", [at_stake._replace(**change)])
+    model(*sign, harmless, refused="cannot show what validation would miss")
+    assert "is validated" in model(*sign, write_table(tmp_path / "telling.csv", [at_stake]))
 
 
 @pytest.mark.parametrize("table", ["models", "model_decisions"])
@@ -149,6 +175,13 @@ def test_a_table_trains_a_model_that_can_leave_and_come_back(model, tmp_path):
     assert model("show", tmp_path / "model.json", "--json") == trained
     assert "already" in model("import", tmp_path / "model.json")
     assert model("preview", trained["id"], "--on", table, "--json")["on_training_cases"]
+
+    grown = write_table(tmp_path / "grown.csv", cohort_rows("another-draw")[1:500])
+    later = write_table(tmp_path / "later.csv", cohort_rows("another-draw")[400:])
+    sign = ("validate", trained["id"], "--by", "QA lead", "--yes", "--on")
+    model(*sign, grown, refused="was trained on cases in grown.csv")
+    model("recalibrate", trained["id"], "--on", grown, refused="was trained on cases in grown.csv")
+    assert "is validated" in model(*sign, later)
 
 
 @on_sqlite
@@ -187,6 +220,7 @@ def test_a_model_that_would_refer_every_woman_says_so(bare_colpo, tmp_path):
 def test_mistakes_get_one_clear_line(model, tmp_path):
     rows = cohort_rows()
     saved = write_table(tmp_path / "saved.csv", rows)
+    redrawn = write_table(tmp_path / "redrawn.csv", cohort_rows("another-draw"))
     misread = write_table(tmp_path / "misread.csv", [rows[0], rows[1]._replace(pap="LSIL?")])
     for arguments, cause in [
         (["train", write_table(tmp_path / "few.csv", rows[:60])], "(it has 60)"),
@@ -199,8 +233,9 @@ def test_mistakes_get_one_clear_line(model, tmp_path):
         (["train", saved, "--out", saved], "left as it is"),
         (["export", "bundled", tmp_path / "typo" / "model.json"], "no folder"),
         (["train", "audit:2025"], "period"),
-        (["recalibrate", "--on", saved], "these very cases"),
+        (["recalibrate", "--on", saved], "was trained on cases in"),
         (["validate", "bundled", "--on", saved, "--by", "QA lead", "--yes"], "made-up"),
+        (["validate", "bundled", "--on", redrawn, "--by", "QA lead", "--yes"], "made-up"),
         (["activate", "0000"], "no model has the id"),
         (["activate", ""], "no model has the id"),
         (["shadow"], "name the model"),

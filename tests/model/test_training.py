@@ -6,7 +6,7 @@ import pytest
 from benchmarks.model_accuracy import subset_aucs
 from colpo.domain.errors import ColpoError
 from colpo.domain.vocabulary import Grade
-from colpo.model.cards import entry
+from colpo.model.cards import card_warnings, entry
 from colpo.model.cases import GRADES, LabelledCase, LabelledCases
 from colpo.model.cohort import cohort_rows, reference_cohort
 from colpo.model.files import bundled_model, from_json, to_json
@@ -36,9 +36,9 @@ def test_retraining_gives_the_bundled_model():
     assert again.risk.weights == pytest.approx(bundled.risk.weights, abs=1e-5)
     assert again.risk.intercepts == pytest.approx(bundled.risk.intercepts, abs=1e-5)
     assert again.risk.frequencies == pytest.approx(bundled.risk.frequencies)
-    # Another processor rounds differently, and the MLP's training magnifies that.
+    # Another processor rounds differently: OpenBLAS's kernels differ here by up to 4e-13.
     asc_us = COHORT.features()[goes_to_mlp(COHORT.features())]
-    assert np.abs(again.hybrid.scores(asc_us) - bundled.hybrid.scores(asc_us)).mean() < 0.01
+    assert np.abs(again.hybrid.scores(asc_us) - bundled.hybrid.scores(asc_us)).max() < 1e-6
 
 
 def test_the_order_of_the_cases_does_not_matter():
@@ -55,6 +55,15 @@ def test_the_risk_meets_its_targets_and_the_bundled_card_says_so():
     assert ours.needless_colposcopies <= 0.8 * co_test.needless_colposcopies
     carded = entry(bundled_model().card, "evaluation", "cross_validated", "scores", "risk", "auc")
     assert carded["estimate"] == pytest.approx(found.scores["risk"].auc.estimate, abs=1e-3)
+
+
+def test_the_card_of_a_model_that_learnt_nothing_says_so():
+    noise = replace(COHORT, grades=np.random.default_rng(0).permutation(COHORT.grades))
+    found = evaluate(noise, train, Folds(3, 1), risk_threshold=0.5)
+    chance, weaker = card_warnings({"evaluation": found.as_json()})
+    assert "not clearly better than chance" in chance
+    assert "less CIN2+ than the co-test rule" in weaker
+    assert ["made-up" in warning for warning in card_warnings(bundled_model().card)] == [True]
 
 
 def test_each_subset_ranks_as_well_as_a_model_of_its_own():

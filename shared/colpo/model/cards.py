@@ -8,8 +8,8 @@ Card = dict[str, Any]
 _FIGURES = {
     "AUC of the risk": ("scores", "risk", "auc"),
     "Brier score of the risk": ("scores", "risk", "brier"),
-    "Sensitivity of the action, as if validated": ("rules", "action_if_validated", "sensitivity"),
-    "Specificity of the action, as if validated": ("rules", "action_if_validated", "specificity"),
+    "Sensitivity, as if validated": ("rules", "action_if_validated", "sensitivity"),
+    "Specificity, as if validated": ("rules", "action_if_validated", "specificity"),
     "Sensitivity of the co-test rule": ("rules", "co_test", "sensitivity"),
     "Specificity of the co-test rule": ("rules", "co_test", "specificity"),
 }
@@ -43,21 +43,30 @@ def origin(card: Card) -> str:
     return f"{trained}; recalibrated on {_data(recalibrated)}" if recalibrated else trained
 
 
-def figure(card: Card, *path: str) -> str:
+def card_warnings(card: Card) -> Iterator[str]:
+    if entry(card, "trained_on", "reconstructed"):
+        yield "It was trained on made-up women: they give no clinical evidence."
+    if (auc := _held_out(card, "scores", "risk", "auc")) and auc[1] <= 0.5:
+        yield "Its risk is not clearly better than chance: check the histology, and do not use it."
+    if (gain := _held_out(card, "sensitivity_gain")) and gain[0] < 0:
+        yield "If validated, it would find less CIN2+ than the co-test rule."
+
+
+def figure(card: Card, *path: str, limits: bool = True) -> str:
+    if not (numbers := _held_out(card, *path)):
+        return "not estimable" if entry(card, "evaluation", "cross_validated", *path) else ""
+    form = "{:.3f} ({:.3f} to {:.3f})" if limits else "{:.3f}"
     uncorrected = entry(card, "evaluation", "examined_only", *path)
-    found = uncorrected or entry(card, "evaluation", "cross_validated", *path)
-    numbers = [entry(found, key) for key in ("estimate", "lower", "upper")]
-    if all(isinstance(number, int | float) for number in numbers):
-        return "{:.3f} ({:.3f} to {:.3f})".format(*numbers) + ", uncorrected" * bool(uncorrected)
-    return "not estimable" if found else ""
+    return form.format(*numbers) + ", uncorrected" * bool(uncorrected)
 
 
-def fitted_on(card: Card, sha256: str) -> bool:
-    """Whether these very cases trained or recalibrated the model."""
-    return sha256 in (
-        entry(card, "trained_on", "sha256"),
-        entry(card, "recalibration", "on", "sha256"),
+def _held_out(card: Card, *path: str) -> list[float]:
+    """An estimate and its limits, or nothing."""
+    figures = entry(card, "evaluation", "examined_only") or entry(
+        card, "evaluation", "cross_validated"
     )
+    numbers = [entry(figures, *path, key) for key in ("estimate", "lower", "upper")]
+    return numbers if all(isinstance(number, int | float) for number in numbers) else []
 
 
 def _data_lines(label: str, data: object) -> Iterator[tuple[str, str]]:

@@ -3,11 +3,12 @@
 from functools import cached_property, lru_cache
 from typing import Any
 
+import numpy as np
 import orjson
 
 from colpo.domain.findings import Finding, Results
 from colpo.domain.predictions import Driver, Prediction
-from colpo.model.cases import GRADES
+from colpo.model.cases import GRADES, LabelledCases
 from colpo.model.features import Pattern, codes_of, combined, features_of, pattern_of
 from colpo.model.neighbours import Neighbours
 from colpo.model.networks import PNN, Hybrid, goes_to_mlp
@@ -16,6 +17,9 @@ from colpo.model.risk import replaced
 
 _DIGITS = 4
 _MOST_DRIVERS = 3
+# It takes tens of thousands of other women to repeat this share of the pairs of pattern and grade
+# in a training set. It is short of all, as a few cases may have been corrected or erased since.
+_RECOGNISED = 0.98
 
 
 class Model:
@@ -37,6 +41,12 @@ class Model:
         # Through JSON, so that the card is now what its file will give back.
         card = orjson.loads(orjson.dumps(self.card | entries, option=orjson.OPT_SERIALIZE_NUMPY))
         return Model(self.parameters._replace(card=card))
+
+    def trained_on(self, cases: LabelledCases) -> bool:
+        """Whether its training cases are among these, going by their results and histology."""
+        typed, (rows, grades) = cases.fully_typed(), np.nonzero(self.parameters.training.weights)
+        pairs = self.neighbours.codes[rows] * len(GRADES) + grades
+        return bool(np.isin(pairs, typed.codes * len(GRADES) + typed.grades).mean() >= _RECOGNISED)
 
     def predict(self, results: Results) -> Prediction | None:
         if (pattern := pattern_of(results)) is None:

@@ -43,20 +43,21 @@ def find_model(connection: Connection, name: str) -> Model:
     return bundled if matching == [bundled.id] else registered_model(connection, matching[0])
 
 
-def list_models(connection: Connection) -> list[dict[str, Any]]:
+def list_models(connection: Connection, risk_threshold: float) -> list[dict[str, Any]]:
     """Oldest first. The bundled model is always there."""
     now, bundled = roles(connection), bundled_model()
     entries = [each._asdict() for each in models.registered_models(connection)]
     if all(entry["id"] != bundled.id for entry in entries):
         unregistered = {"id": bundled.id, "added_by": None, "added_at": None, "card": bundled.card}
         entries.insert(0, unregistered)
-    return [entry | standing_of(entry["id"], now) for entry in entries]
+    return [entry | standing_of(entry["id"], now, risk_threshold) for entry in entries]
 
 
-def standing_of(model_id: str, now: Roles) -> dict[str, Any]:
+def standing_of(model_id: str, now: Roles, risk_threshold: float) -> dict[str, Any]:
     return {
         "role": {now.shadow: "shadow", now.active: "active"}.get(model_id),
-        "validated": model_id in now.validated,
+        "validated": now.validated(model_id, risk_threshold),
+        "signed_threshold": now.signed.get(model_id),
         "bundled": model_id == bundled_model().id,
     }
 
@@ -73,7 +74,7 @@ def decide(
     now = roles(connection)
     if kind is DecisionKind.SHADOW and model.id == now.active:
         raise ColpoError(f"model {model.id} is active, and cannot shadow itself")
-    if kind is DecisionKind.REVOKE and model.id not in now.validated:
+    if kind is DecisionKind.REVOKE and model.id not in now.signed:
         raise ColpoError(f"model {model.id} is not validated")
     register(connection, model, by)
     models.record_decision(connection, kind, model.id, _named(by), note and _text(note), evidence)

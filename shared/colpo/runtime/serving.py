@@ -36,6 +36,7 @@ class Serving:
 
         def judge(model_id: str | None) -> Judge:
             model = registered_model(connection, model_id) if model_id else bundled_model()
-            return Judge(model, Policy(self._risk_threshold, model.id in roles.validated))
+            validated = roles.validated(model.id, self._risk_threshold)
+            return Judge(model, Policy(self._risk_threshold, validated))
 
         return Judges(judge(roles.active), judge(roles.shadow) if roles.shadow else None)

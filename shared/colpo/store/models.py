@@ -1,7 +1,9 @@
 """The model registry: models that never change, and people's decisions about them."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import reduce
 from typing import Any, NamedTuple
 
 import orjson
@@ -41,10 +43,16 @@ class Roles(NamedTuple):
     # None until a model is activated: the bundled one serves.
     active: str | None = None
     shadow: str | None = None
-    validated: frozenset[str] = frozenset()
+    # By model, the risk threshold at which it was last signed off.
+    signed: Mapping[str, float] = {}
 
-    def after(self, kind: DecisionKind, model_id: str) -> "Roles":
-        match kind:
+    def validated(self, model_id: str, risk_threshold: float) -> bool:
+        """A higher threshold would spare referrals that the signer was never shown."""
+        return model_id in self.signed and risk_threshold <= self.signed[model_id]
+
+    def after(self, decision: ModelDecision) -> "Roles":
+        model_id = decision.model_id
+        match decision.kind:
             case DecisionKind.ACTIVATE:
                 shadow = None if self.shadow == model_id else self.shadow
                 return self._replace(active=model_id, shadow=shadow)
@@ -53,9 +61,11 @@ class Roles(NamedTuple):
             case DecisionKind.END_SHADOW:
                 return self._replace(shadow=None)
             case DecisionKind.VALIDATE:
-                return self._replace(validated=self.validated | {model_id})
+                threshold = (decision.evidence or {}).get("risk_threshold", 0.0)
+                return self._replace(signed={**self.signed, model_id: threshold})
             case DecisionKind.REVOKE:
-                return self._replace(validated=self.validated - {model_id})
+                others = {each: at for each, at in self.signed.items() if each != model_id}
+                return self._replace(signed=others)
 
 
 def add_model(
@@ -110,7 +120,4 @@ def count_decisions(connection: Connection) -> int:
 
 
 def current_roles(connection: Connection) -> Roles:
-    roles = Roles()
-    for decision in decisions(connection):
-        roles = roles.after(decision.kind, decision.model_id)
-    return roles
+    return reduce(Roles.after, decisions(connection), Roles())

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from colpo.domain.cases import Evidence
-from colpo.domain.rules import Action, Policy
+from colpo.domain.errors import ColpoError
+from colpo.domain.rules import URGENT_REASONS, Action, Policy, Reason
 from colpo.domain.triage import Judge, Verdict
 from colpo.domain.vocabulary import Grade
-from colpo.model.cards import fitted_on
+from colpo.model.cards import entry
 from colpo.model.cases import GRADES, LabelledCases
 from colpo.model.predictor import Model
 from colpo.quality.intervals import Estimate
@@ -45,9 +46,12 @@ class Preview:
     data: dict[str, Any]
     # The figures flatter a model that was fitted on the same cases.
     on_training_cases: bool
+    on_recalibration_cases: bool
     cin2_plus: Count
     referrals: Count
     referrals_spared: Count
+    # Those whose referral validation leaves to the model.
+    cin2_plus_at_stake: Count
     cin2_plus_missed: Count
     cin2_plus_missed_either_way: Count
     cin2_plus_among_spared: Estimate
@@ -58,6 +62,22 @@ class Preview:
         """For the sign-off's record, which is kept for good and so must name no patient."""
         return {name: value for name, value in asdict(self).items() if name != "spared"}
 
+    def require_evidence(self) -> None:
+        """Refuse cases that could not have shown what the model misses."""
+        source = self.data["source"]
+        if self.data["reconstructed"]:
+            raise ColpoError("made-up cases cannot validate a model: sign off on the lab's own")
+        if self.on_training_cases:
+            raise ColpoError(
+                f"model {self.model_id} was trained on cases in {source}: sign off on others,"
+                " such as a later period with --on audit:FROM.."
+            )
+        if not self.cin2_plus_at_stake.verified:
+            raise ColpoError(
+                f"{source} cannot show what validation would miss: it has no CIN2+ with all five"
+                " assays, ASC-US or LSIL, and high-risk HPV other than 16 or 18"
+            )
+
 
 def preview(
     model: Model, cases: LabelledCases, specimen_ids: Sequence[str | None], risk_threshold: float
@@ -67,6 +87,7 @@ def preview(
         for judge in (Judge(model, Policy(risk_threshold, valid)) for valid in (False, True))
     )
     referred = _referred(before)[cases.kinds]
+    at_stake = np.array(list(map(_left_to_the_model, before, after)))[cases.kinds]
     spared, diseased = referred & ~_referred(after)[cases.kinds], cases.cin2_plus
 
     def count(chosen: Mask) -> Count:
@@ -85,10 +106,12 @@ def preview(
         model.id,
         risk_threshold,
         data,
-        fitted_on(model.card, data["sha256"]),
+        model.trained_on(cases),
+        entry(model.card, "recalibration", "on", "sha256") == data["sha256"],
         count(diseased),
         count(referred),
         count(spared),
+        count(at_stake & diseased),
         count(spared & diseased),
         count(~referred & diseased),
         _rate(cases, spared),
@@ -98,6 +121,11 @@ def preview(
 
 def _referred(verdicts: Sequence[Verdict]) -> Mask:
     return np.array([verdict.decision.action is Action.COLPOSCOPY for verdict in verdicts])
+
+
+def _left_to_the_model(before: Verdict, after: Verdict) -> bool:
+    had, has = before.decision.reasons, after.decision.reasons
+    return Reason.HPV_WITH_ABNORMAL_PAP in {*had} - {*has} and URGENT_REASONS.isdisjoint(has)
 
 
 def _rate(cases: LabelledCases, among: Mask) -> Estimate:

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from sqlalchemy import Connection
 
 from colpo.domain.errors import ColpoError
 from colpo.domain.predictions import UNVALIDATED_NOTICE
 from colpo.host.folders import private_draft
-from colpo.model.cards import card_lines, entry, figure, origin
+from colpo.model.cards import card_lines, card_warnings, figure, origin
 from colpo.model.files import bundled_model, read_model, to_json
 from colpo.model.predictor import Model
 from colpo.runtime import registry
@@ -28,18 +29,19 @@ from colpo_services.cli.console import (
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model's id or its start, `active` or `bundled`.")
 ]
-RECONSTRUCTED_NOTICE = "It was trained on made-up women: they give no clinical evidence."
 
 
 def list_models(as_json: JsonOption = False) -> None:
     """List the models, and which is active, in the shadow or validated."""
     with open_database().read() as connection:
-        entries = registry.list_models(connection)
+        entries = registry.list_models(connection, Settings.load().risk_threshold)
     if as_json:
         print_json(entries)
         return
-    fields = ["id", "role", "validated", "data", "cross-validated AUC", "added_at", "added_by"]
-    print_records((each | _summary(each) for each in entries), fields)
+    print_table(["id", "role", "validated", "AUC", "data"], map(_summary, entries))
+    out.print("The AUC is cross-validated on each model's own data, so it does not rank them.")
+    for each in entries:
+        _explain_lapse(each["id"], each)
 
 
 def show(name: ModelArgument = registry.ACTIVE, as_json: JsonOption = False) -> None:
@@ -52,7 +54,7 @@ def show(name: ModelArgument = registry.ACTIVE, as_json: JsonOption = False) -> 
             model = registry.find_model(connection, name)
             report = {
                 "id": model.id,
-                **registry.standing_of(model.id, registry.roles(connection)),
+                **_standing(connection, model),
                 "card": model.card,
                 "decisions": [d._asdict() for d in decisions(connection) if d.model_id == model.id],
             }
@@ -60,6 +62,7 @@ def show(name: ModelArgument = registry.ACTIVE, as_json: JsonOption = False) -> 
         print_json(report)
         return
     print_card(model, report.get("role"), report.get("validated", False))
+    _explain_lapse(model.id, report)
     if report.get("decisions"):
         print_records(report["decisions"], ["decided_at", "kind", "decided_by", "note"])
 
@@ -69,9 +72,11 @@ def activate(name: ModelArgument, by: ByOption, note: NoteOption = None) -> None
     with open_database().write() as connection:
         model, before = registry.find_model(connection, name), registry.roles(connection)
         registry.decide(connection, DecisionKind.ACTIVATE, model, by, note)
+        standing = _standing(connection, model)
     out.print(f"Model {model.id} is active.")
-    if model.id not in before.validated:
+    if not standing["validated"]:
         out.print(UNVALIDATED_NOTICE)
+    _explain_lapse(model.id, standing)
     if before.active != model.id:
         out.print(f"To go back: colpo model activate {before.active}")
 
@@ -92,7 +97,7 @@ def shadow(
         kind = DecisionKind.END_SHADOW if off else DecisionKind.SHADOW
         registry.decide(connection, kind, model, by, note)
     state = "no longer runs" if off else "runs"
-    out.print(f"Model {model.id} {state} in the shadow. To compare: colpo audit shadow")
+    out.print(f"Model {model.id} {state} in the shadow.\nTo compare: colpo audit shadow")
 
 
 def export(name: ModelArgument, file: Path) -> None:
@@ -134,8 +139,8 @@ def check_destination(file: Path) -> None:
 def print_card(model: Model, role: str | None = None, validated: bool = False) -> None:
     standing = ", ".join(filter(None, [role, "validated" if validated else "not validated"]))
     print_table([f"Model {model.id}", standing], card_lines(model.card))
-    if entry(model.card, "trained_on", "reconstructed"):
-        out.print(RECONSTRUCTED_NOTICE)
+    for warning in card_warnings(model.card):
+        out.print(warning)
 
 
 def _has_registry() -> bool:
@@ -143,6 +148,21 @@ def _has_registry() -> bool:
     return bool(settings.database_url) or settings.embedded_database.exists()
 
 
-def _summary(listed: dict[str, Any]) -> dict[str, str]:
-    data = ("bundled: " if listed["bundled"] else "") + origin(listed["card"])
-    return {"data": data, "cross-validated AUC": figure(listed["card"], "scores", "risk", "auc")}
+def _standing(connection: Connection, model: Model) -> dict[str, Any]:
+    threshold = Settings.load().risk_threshold
+    return registry.standing_of(model.id, registry.roles(connection), threshold)
+
+
+def _explain_lapse(model_id: str, standing: dict[str, Any]) -> None:
+    if (signed := standing.get("signed_threshold")) and not standing["validated"]:
+        out.print(
+            f"Model {model_id} was signed off at a risk threshold of {signed:g}. It is not"
+            " validated while COLPO_RISK_THRESHOLD is higher."
+        )
+
+
+def _summary(listed: dict[str, Any]) -> list[object]:
+    card = listed["card"]
+    auc = figure(card, "scores", "risk", "auc", limits=False)
+    data = ("bundled: " if listed["bundled"] else "") + origin(card)
+    return [listed["id"], listed["role"], listed["validated"], auc, data]

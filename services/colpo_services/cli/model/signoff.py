@@ -53,16 +53,14 @@ def validate(
     """Sign a model off, so that it may spare referrals. The preview is recorded with the name."""
     database, model = open_database(), load_model(name)
     found = _preview(model, source)
-    if found.data["reconstructed"]:
-        raise ColpoError("made-up cases cannot validate a model: sign off on the lab's own")
-    if not found.cin2_plus.verified:
-        raise ColpoError(f"{found.data['source']} has no CIN2+, so it cannot show what is missed")
+    found.require_evidence()
     _print_preview(found, every=False)
     if not yes:
         _confirm(f"Sign model {model.id} off as {printable(by)}?")
     with database.write() as connection:
         registry.decide(connection, DecisionKind.VALIDATE, model, by, note, found.without_cases())
-    out.print(f"Model {model.id} is validated. To take that back: colpo model revoke {model.id}")
+    out.print(f"Model {model.id} is validated at a risk threshold up to {found.risk_threshold:g}.")
+    out.print(f"To take that back: colpo model revoke {model.id}")
 
 
 def revoke(name: ModelArgument, by: ByOption, note: NoteOption = None) -> None:
@@ -94,7 +92,8 @@ def _print_preview(found: "Preview", every: bool) -> None:
         "Referred while not validated": found.referrals,
         "  spared by validation": found.referrals_spared,
         "CIN2+": found.cin2_plus,
-        "  missed only because of validation": found.cin2_plus_missed,
+        "  left to the model by validation": found.cin2_plus_at_stake,
+        "    and so missed": found.cin2_plus_missed,
         "  missed either way": found.cin2_plus_missed_either_way,
     }
     data = found.data
@@ -105,8 +104,10 @@ def _print_preview(found: "Preview", every: bool) -> None:
         ((label, f"{n.verified:,}", f"{n.weighted:,.1f}") for label, n in counts.items()),
     )
     out.print(f"Share of the spared who had CIN2+: {found.cin2_plus_among_spared}")
-    if found.on_training_cases:
-        out.print("The model was fitted on these very cases, so the figures flatter it.")
+    if data["reconstructed"]:
+        out.print("These women are made up: they give no clinical evidence.")
+    if found.on_training_cases or found.on_recalibration_cases:
+        out.print("The model was fitted on cases among these, so the figures flatter it.")
     if data["caution"]:
         out.print(f"These cases do not stand for all the lab's: {data['caution']}")
     if listed := [case for case in found.spared if every or case.histology in CIN2_PLUS]:

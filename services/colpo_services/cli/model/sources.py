@@ -34,9 +34,8 @@ class Source(NamedTuple):
         cases = LabelledCases.collect(self.cases, self.name)
         if not len(cases):
             raise ColpoError(f"{self.name} has no cases with histology")
-        # The cohort stays made up when it is saved to a file and read back.
-        is_cohort = cases.sha256() == bundled_model().card["trained_on"]["sha256"]
-        return replace(cases, reconstructed=self.reconstructed or is_cohort, caution=self.caution)
+        made_up = self.reconstructed or _is_saved_cohort(cases)
+        return replace(cases, reconstructed=made_up, caution=self.caution)
 
 
 def load_cases(source: str) -> LabelledCases:
@@ -54,6 +53,15 @@ def open_source(source: str) -> Iterator[Source]:
         yield _reference(detail or "default")
     else:
         yield Source(printable(Path(source).name), _table(Path(source)))
+
+
+def _is_saved_cohort(cases: LabelledCases) -> bool:
+    """The cohort stays made up when it is saved to a file and read back."""
+    if len(cases) != bundled_model().card["trained_on"]["cases"]:
+        return False
+    from colpo.model.cohort import assumption_names, reference_cohort
+
+    return cases.sha256() in (reference_cohort(name).sha256() for name in assumption_names())
 
 
 def _reference(assumptions: str) -> Source:

@@ -10,7 +10,6 @@ import typer
 from colpo.domain.errors import ColpoError
 from colpo.domain.findings import Finding, Results
 from colpo.domain.vocabulary import Assay, Pap
-from colpo.model.cards import entry
 from colpo.model.predictor import Model
 from colpo.runtime import registry
 from colpo.settings import Settings
@@ -83,8 +82,10 @@ def recalibrate(
     from colpo.study.evaluation import evaluate
 
     recalibration.require_enough(cases)
-    if entry(parent.card, "trained_on", "sha256") == cases.sha256():
-        raise ColpoError(f"model {parent.id} was trained on these very cases: it needs others")
+    if parent.trained_on(cases):
+        raise ColpoError(
+            f"model {parent.id} was trained on cases in {cases.source}: it needs others"
+        )
     model = recalibration.recalibrate(parent, cases)
     evaluation = evaluate(
         cases, partial(recalibration.recalibrate, parent), risk_threshold=threshold
@@ -109,7 +110,7 @@ def _write(file: Path, model: Model) -> str:
 def _register(database: Database, by: str, model: Model) -> str:
     with database.write() as connection:
         registry.register(connection, model, by)
-    return f"It is in the registry. To try it: colpo model shadow {model.id}"
+    return f"It is in the registry.\nTo try it: colpo model shadow {model.id}"
 
 
 def _report(model: Model, whereabouts: str, threshold: float, as_json: bool) -> None:
