@@ -34,6 +34,7 @@ CONFLICT = "conflict: HSIL | NILM"
         ([pap("NILM", 0), pap("HSIL", 1, "corrected"), pap(None, 2, "cancelled")], None),
         ([pap("NILM", 0), event("p16", None, hour=1, status="cancelled")], "NILM"),
         ([pap("NILM", 0), event("p16", "positive", hour=1, status="corrected")], "NILM"),
+        ([pap("HSIL", 0, patient_id=None), pap("NILM", 0), pap(None, 1, "cancelled")], "HSIL"),
         ([pap("HSIL", 0, "preliminary")], None),
         ([pap("NILM", 0), pap("HSIL", 1, "preliminary")], "NILM"),
         ([pap("unsatisfactory", 0)], "unsatisfactory"),
@@ -65,6 +66,7 @@ def test_cancelling_a_genotype_leaves_the_pooled_positive():
         ([pap("NILM", 0), event("p16", "invalid", patient_id="P2")], {"P1"}),
         ([pap("NILM", 0), pap("NILM", 1, "corrected", patient_id="P2")], {"P2"}),
         ([pap("unsatisfactory", 0)], {"P1"}),
+        ([pap("NILM", 0), pap("HSIL", 1, "corrected", patient_id=None)], {"P1"}),
         ([pap("NILM", 0), pap(None, 1, "cancelled")], set()),
     ],
 )

@@ -21,13 +21,24 @@ def test_ids_are_text_and_extra_fields_are_tolerated():
     assert (event.collected_at, event.site) == (None, None)
 
 
-@pytest.mark.parametrize("written", ["2026-03-04T17:20:00+02:00", "2026-03-04 15:20", 1772637600])
+@pytest.mark.parametrize(
+    "written",
+    [
+        "2026-03-04T17:20:00+02:00",
+        "2026-03-04 15:20",
+        "2026-03-04 16:20:00+01",
+        "20260304T152000Z",
+        1772637600,
+    ],
+)
 def test_times_become_utc(written):
     moment = read(reported_at=written).reported_at
     assert moment.isoformat() == datetime(2026, 3, 4, 15, 20, tzinfo=UTC).isoformat()
 
 
-@pytest.mark.parametrize("genotypes", [[52, 16], ["HPV-16", "52"], "16,52", '[16, "52"]'])
+@pytest.mark.parametrize(
+    "genotypes", [[52, 16], [52.0, 16.0], ["HPV-16", "52"], "16,52", '[16, "52"]']
+)
 def test_genotypes_as_a_list_or_as_text(genotypes):
     assert read(assay="hpv_dna", result="positive", genotypes=genotypes).value.genotypes == "16, 52"
 
@@ -53,6 +64,8 @@ def test_only_a_cancellation_may_lack_a_value():
         ({"reported_at": "0001-01-01T00:00+10:00"}, "before 1980"),
         ({"collected_at": "9999-12-31T23:59-10:00"}, "over a year from now"),
         ({"assay": "flow", "result": None, "percent": "nan"}, "between 0 and 100"),
+        ({"assay": "flow", "result": 1}, "may be a code"),
+        ({"status": "corrected", "undated": True}, "needs a date"),
         ({"note": "x" * 70_000}, "64 KiB"),
     ],
 )
@@ -66,6 +79,18 @@ def test_unusable_fields_are_held_whole_and_name_their_specimen(changes, cause):
 def test_what_is_no_json_object_is_held(payload):
     held = read_json(payload)
     assert (held.payload, held.specimen_id) == (payload, None)
+
+
+@pytest.mark.parametrize(
+    "ending", [b',"site":"M\xfcller"}', b',"percent":NaN}', b",}", b',"result":"NILM"}']
+)
+def test_broken_json_is_held_and_still_names_its_specimen(ending):
+    held = read_json(orjson.dumps(GOOD)[:-1] + ending)
+    assert (type(held), held.specimen_id) == (Held, "S1")
+
+
+def test_an_extra_field_may_hold_anything():
+    assert read(source={"result": "other", "note": '":'}) == read()
 
 
 JSON = st.recursive(

@@ -1,9 +1,15 @@
+from contextlib import suppress
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from colpo.domain.errors import Unusable
 from colpo.domain.findings import reconcile
 from colpo.domain.values import read_value
 from colpo.domain.vocabulary import Assay
+
+FOURTEEN = "16, 18, 31, 33, 35, 39, 45, 51, 52, 56, 58, 59, 66, 68"
 
 
 def finding(assay, result, **details):
@@ -27,6 +33,15 @@ def finding(assay, result, **details):
         ("hpv_dna", "18 / 45", "18/45"),
         ("hpv_dna", "16, Other HR", "16, other_hr"),
         ("hpv_dna", "67", "67"),
+        ("hpv_dna", "HPV16/HPV52", "16, 52"),
+        ("hpv_dna", "56/59/66", "56/59/66"),
+        ("hpv_dna", "HPV 16 detected", "16"),
+        ("hpv_dna", "non-16/18", "other_hr"),
+        ("hpv_dna", "-ve", "negative"),
+        ("nasba", "16/31", "16, 31"),
+        ("pap", "Negative for intraepithelial lesion or malignancy (NILM)", "NILM"),
+        ("histology", "CIN II-III", "CIN2/3"),
+        ("histology", "HSIL (CIN 3)", "CIN3"),
         ("nasba", "positive", "positive"),
         ("flow", "1.5", "negative"),
         ("flow", "1,51 %", "positive"),
@@ -50,6 +65,11 @@ def test_usual_spellings(assay, written, meaning):
         *(("hpv_dna", text, {}) for text in ("-16", "16-", "16-18", "16, -18", "HPV", "HSIL")),
         *(("flow", text, {}) for text in ("101", "-2", "<1.5", "nan", "1.2.3")),
         *(("histology", text, {}) for text in ("CIN2+", "CIN", "CIN 1-2", "positive")),
+        *(("histology", text, {}) for text in ("CIN I-II", "CIN I II", "CINI-II")),
+        *(("hpv_dna", text, {}) for text in ("12 other HR", "HPV 16 not detected")),
+        ("hpv_dna", "/".join(map(str, range(90, 215))), {}),
+        ("pap", "NILM (HSIL)", {}),
+        ("p16", "+-", {}),
         ("p16", "0", {}),
         ("hpv_dna", "negative", {"genotypes": "16"}),
         ("hpv_dna", "16", {"genotypes": "18"}),
@@ -72,6 +92,9 @@ def test_what_is_unknown_or_contradicts_itself_is_refused(assay, result, details
     [
         ("negative", {}, False, False, True),
         ("negative", {"tested": "16, 18"}, False, False, False),
+        ("negative", {"tested": FOURTEEN}, False, False, True),
+        ("positive", {"tested": FOURTEEN}, True, False, False),
+        ("66", {}, True, False, False),
         ("positive", {}, True, False, False),
         ("positive", {"tested": "16, 18"}, True, True, False),
         ("positive", {"tested": "low_risk"}, False, False, False),
@@ -103,6 +126,8 @@ def test_what_an_hpv_result_says(result, details, high_risk, urgent, all_ruled_o
         ("positive", "16", "16, 18", "16 (not 18)"),
         ("negative", "negative", "16", "negative"),
         ("positive", "negative", None, None),
+        ("positive", "negative", FOURTEEN, None),
+        ("positive", "66", FOURTEEN, "66 (not 16/18/31/33/35/39/45/51/52/56/58/59/68)"),
         ("positive", "6", None, None),
         ("16", "52", None, None),
         ("16", "16, 52", None, None),
@@ -115,3 +140,22 @@ def test_hpv_results_are_compared_by_meaning(first, second, tested, together):
     for ordered in (findings, findings[::-1]):
         merged = reconcile(ordered)
         assert (merged and str(merged)) == together
+
+
+GROUPS = st.lists(
+    st.sampled_from(["other_hr", "low_risk", "high_risk", "16", "18/45", "16/52"])
+    | st.builds(
+        lambda a, n: "/".join(map(str, range(a, a + n))), st.integers(1, 99), st.integers(1, 150)
+    ),
+    max_size=3,
+).map(", ".join)
+
+
+@given(GROUPS, GROUPS)
+def test_a_value_that_is_accepted_reads_back_from_its_stored_spelling(genotypes, tested):
+    with suppress(Unusable):
+        value = read_value(Assay.HPV_DNA, "positive", genotypes, tested)
+        try:
+            assert read_value(Assay.HPV_DNA, value.finding.result, *value[1:]) == value
+        except Unusable as error:
+            pytest.fail(str(error))

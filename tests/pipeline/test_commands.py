@@ -68,6 +68,8 @@ def test_held_input_is_replayed_only_if_it_can_now_be_read(colpo, database):
     ("arguments", "env", "said"),
     [
         (["case", "nobody"], {}, "nothing is stored for specimen 'nobody'"),
+        (["case", "\udcff"], {}, "not UTF-8"),
+        (["open"], {"COLPO_DATABASE_URL": f"sqlite:///{__file__}"}, "not a database"),
         (["held", "dismiss"], {}, "--all"),
         (["held", "replay", "9"], {}, "no held input has the id 9"),
         (["alerts", "acknowledge", "x"], {}, "no open alert"),

@@ -6,8 +6,10 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from sqlalchemy import insert, select
 
 from colpo.domain.events import Held
+from colpo.domain.history import MOST_SCREENS
 from colpo.domain.panels import read_panel
 from colpo.runtime.case_report import case_report, open_cases
 from colpo.runtime.corrections import record_correction
@@ -17,8 +19,9 @@ from colpo.settings import Settings
 from colpo.store.alerts import open_alerts
 from colpo.store.held import list_held, resolve
 from colpo.store.intake import record
+from colpo.store.tables import results
 from colpo_services.scoring.worker import triage_queued
-from tests.support.pipeline import FULL_PANEL, event, feed, posted, screen, settle
+from tests.support.pipeline import FULL_PANEL, START, event, feed, posted, screen, settle
 from tests.support.strategies import case_events
 
 LONG_AGO = datetime.now(UTC) - timedelta(days=15)
@@ -143,6 +146,55 @@ def test_an_urgent_alert_closes_when_its_referral_goes_out_and_not_before(databa
         step(*items)
         with database.read() as connection:
             assert len(open_alerts(connection)) == still_open
+
+
+def test_a_cause_that_went_and_comes_back_is_raised_again(database, step):
+    assert step(event("pap", "NILM"), event("pap", "HSIL")) == ["conflict", "urgent_finding"]
+    assert step(event("pap", "NILM", hour=1, status="corrected")) == []
+    with database.read() as connection:
+        assert [alert["kind"] for alert in open_alerts(connection)] == ["urgent_finding"]
+    assert step(event("pap", "HSIL", hour=2)) == ["conflict", "urgent_finding"]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "news"),
+    [
+        ([event("pap", "ASC-H")], event("pap", "carcinoma", hour=1, status="corrected")),
+        (
+            [event("pap", "HSIL", status="preliminary"), event("pap", "NILM", hour=1)],
+            event("pap", "HSIL", hour=2, status="corrected"),
+        ),
+        (screen(pap="HSIL"), event("p16", "negative", patient_id="P2")),
+    ],
+)
+def test_urgent_news_is_raised_although_an_earlier_finding_was(step, earlier, news):
+    for each in earlier:
+        step(each)
+    assert "urgent_finding" in step(news)
+
+
+def test_a_case_that_cannot_be_judged_raises_an_alert_and_blocks_no_other(database, step):
+    with database.write() as connection:
+        record(connection, screen("S0"), FULL_PANEL)
+        unreadable = dict(connection.execute(select(results)).mappings().first())
+        connection.execute(insert(results), unreadable | {"digest": 1, "result": "???"})
+    assert step(*screen(pap="HSIL", patient_id="P2")) == [(1, "P2", "colposcopy"), "unscored"]
+
+
+def test_an_open_case_that_arrives_late_still_makes_history(step):
+    step(*screen("new", hpv_dna="52", collected_at="2026-03-01"))
+    assert step(event("hpv_dna", "52", "old", collected_at="2025-01-01")) == [
+        (2, "P1", "colposcopy")
+    ]
+
+
+def test_a_placeholder_id_has_no_history(sqlite_database):
+    days = (START - timedelta(days=2 * number) for number in range(MOST_SCREENS + 1))
+    feed(
+        sqlite_database,
+        [e for day in days for e in screen(str(day), hpv_dna="52", collected_at=day)],
+    )
+    assert {each["action"] for each in posted(sqlite_database)[0]} == {"surveillance"}
 
 
 def test_a_referral_needs_no_urgent_alert(step):

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from itertools import chain
 
 import orjson
 import pytest
@@ -56,6 +57,7 @@ def test_input_of_every_shape_and_junk_of_every_kind(colpo, redis, redis_url, da
     for payload in JUNK:
         redis.xadd(RESULTS, {"__data__": payload})
     redis.xadd(RESULTS, {"specimen_id": "S9", "result": b"\xe9"})
+    redis.execute_command("XADD", RESULTS, "*", *chain(*GOOD.items()), "result", "NILM")
     redis.xadd(RESULTS, {"__held__": "{}"})
     asyncio.run(publish_with_faststream(redis_url, orjson.loads(hpv.to_json())))
     send(redis, rest)
@@ -67,7 +69,7 @@ def test_input_of_every_shape_and_junk_of_every_kind(colpo, redis, redis_url, da
     assert triaged(redis, 1)["S1"]["action"] == "routine"
 
     held = orjson.loads(colpo.call("held", "list", "--json").stdout)
-    assert len(held) == len(JUNK) + 2 == redis.xlen(ALERTS)
+    assert len(held) == len(JUNK) + 3 == redis.xlen(ALERTS)
     assert {item["specimen_id"] for item in held} == {None, "big", "S9", SECRET}
     assert sorted(item["size"] for item in held)[-1] == max(map(len, JUNK))
     eventually(lambda: redis.xlen(RESULTS) <= 1)

@@ -12,10 +12,22 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+
+def _named(name: str) -> str:
+    if not name.strip():
+        raise typer.BadParameter("the record needs a name")
+    return name
+
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ByOption = Annotated[
     str,
-    typer.Option("--by", default_factory=getpass.getuser, help="Who does this, for the record."),
+    typer.Option(
+        "--by",
+        default_factory=getpass.getuser,
+        callback=_named,
+        help="Who does this, for the record.",
+    ),
 ]
 NoteOption = Annotated[str | None, typer.Option(help="Why, for the record.")]
 LimitOption = Annotated[

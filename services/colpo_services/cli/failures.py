@@ -14,6 +14,8 @@ def explain(error: Exception) -> str | None:
     # A library that was never imported cannot have raised, and importing it here would be slow.
     if (redis := sys.modules.get("redis")) and isinstance(error, redis.RedisError):
         return f"Redis: {error}".rstrip(".") + ". Is `colpo up` running, or COLPO_REDIS_URL right?"
-    if (sql := sys.modules.get("sqlalchemy.exc")) and isinstance(error, sql.OperationalError):
+    if (sql := sys.modules.get("sqlalchemy.exc")) and isinstance(error, sql.DBAPIError):
         return f"database: {str(error.orig).splitlines()[0]}"
+    if "surrogates not allowed" in str(error):
+        return "an argument is not UTF-8"
     return None

@@ -1,12 +1,12 @@
 """`colpo held`."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from colpo.domain.errors import ColpoError, Unusable
+from colpo.domain.errors import ColpoError
+from colpo.runtime.replay import replay_held
 from colpo.settings import Settings
 from colpo.store.database import Database
 from colpo.store.held import count_held, list_held, load_held, resolve
@@ -22,10 +22,13 @@ from colpo_services.cli.console import (
     print_worklist,
     printable,
 )
+from colpo_services.cli.file_options import MappingOption, chosen_mapping
 
 app = command_app("Input that could not be used, kept whole with its cause.")
 
-Ids = Annotated[list[int] | None, typer.Argument(help="Ids from `colpo held list`.", max=2**62)]
+Ids = Annotated[
+    list[int] | None, typer.Argument(help="Ids from `colpo held list`.", min=1, max=2**62)
+]
 AllOption = Annotated[bool, typer.Option("--all", help="Everything that is held.")]
 
 
@@ -47,7 +50,7 @@ def list_open(limit: LimitOption = None, as_json: JsonOption = False) -> None:
 
 
 @app.command()
-def show(held_id: Annotated[int, typer.Argument(metavar="ID", max=2**62)]) -> None:
+def show(held_id: Annotated[int, typer.Argument(metavar="ID", min=1, max=2**62)]) -> None:
     """Print one input whole. Redirected, it is written byte for byte."""
     with open_database().read() as connection:
         payload = load_held(connection, held_id).payload
@@ -63,19 +66,18 @@ def replay(
     by: ByOption,
     held_ids: Ids = None,
     everything: AllOption = False,
-    mapping: Annotated[Path | None, typer.Option(help="Read with this sender's mapping.")] = None,
+    mapping: MappingOption = None,
 ) -> None:
     """Read held input again, once its mapping is mended. What is still unusable stays held."""
-    from colpo.runtime.replay import replay_held  # Only this command needs the readers.
-
     settings = Settings.load()
     database = open_database(settings)
+    reading = chosen_mapping(mapping, None) if mapping else None
     chosen, failed = _chosen(database, held_ids, everything), 0
     for held_id in chosen:
         try:
             with database.write() as connection:
-                replay_held(connection, held_id, by, settings.required_panel, mapping)
-        except Unusable as error:
+                replay_held(connection, held_id, by, settings.required_panel, reading)
+        except ColpoError as error:
             failed += 1
             err.print(printable(f"Input {held_id} is still held: {error}"))
     out.print(f"Replayed {len(chosen) - failed} of {len(chosen)}.")

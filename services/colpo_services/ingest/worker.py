@@ -15,7 +15,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 
 from colpo.bus.doorbell import ring
-from colpo.bus.entries import decode
+from colpo.bus.entries import decode, keep_repeated_fields
 from colpo.bus.groups import Entry, Membership, is_lost_group
 from colpo.bus.streams import INGEST_GROUP, RESULTS
 from colpo.bus.trimming import trim
@@ -36,6 +36,7 @@ UPKEEP_SECONDS = 2.0
 class IngestWorker:
     def __init__(self, service: Service) -> None:
         self._service = service
+        keep_repeated_fields(service.redis)
         self._membership = Membership(service.redis, RESULTS, INGEST_GROUP)
         self._batch_size = MOST_ENTRIES
         self._failure: BaseException | None = None
@@ -61,6 +62,7 @@ class IngestWorker:
         url, batch_size = self._service.settings.redis_address(), self._batch_size
         broker = subscribed_broker(url, self._membership, batch_size, self._handle_or_fail)
         try:
+            keep_repeated_fields(await broker.connect())
             await broker.start()
             upkeep_due = time.monotonic() + UPKEEP_SECONDS
             while not self._service.stopping.is_set() and broker.subscribers[0].running:

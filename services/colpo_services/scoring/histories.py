@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import Connection
 
 from colpo.domain.cases import Case, assemble
-from colpo.domain.history import history_matters, history_reasons
+from colpo.domain.history import MOST_SCREENS, history_matters, history_reasons
 from colpo.domain.rules import Reason
 from colpo.store.cases import CaseState, screens_of
 from colpo.store.results import events_of
@@ -18,7 +18,9 @@ class Histories:
         self.to_judge_again: set[str] = set()
         self._batch = batch
         named = {case.patient_id for case in batch.values()} | {s.patient_id for s in states}
-        self._screens = screens_of(connection, [patient for patient in named if patient])
+        screens = screens_of(connection, [patient for patient in named if patient])
+        self._screens = {key: hers for key, hers in screens.items() if len(hers) <= MOST_SCREENS}
+        self._placeholders = screens.keys() - self._screens.keys()
         self._cases = self._load(connection)
 
     def reasons(self, case: Case) -> tuple[Reason, ...]:
@@ -27,17 +29,23 @@ class Histories:
             return ()
         return history_reasons(case, others)
 
-    def note_change(self, before: CaseState, after: CaseState) -> None:
+    def note_judged(self, before: CaseState, after: CaseState) -> None:
         """Mark the later screens of the case's patient, and of its former one, for another look."""
-        for state in (before, after):
+        moved = (before.patient_id, before.collected_at) != (after.patient_id, after.collected_at)
+        for state in (before, after) if moved else (after,):
             for specimen_id, collected_at in self._screens.get(state.patient_id or "", ()):
                 if collected_at > state.collected_at and specimen_id not in self._batch:
                     self.to_judge_again.add(specimen_id)
+        # Until this commits, another worker cannot see whose it is: look again afterwards.
+        if after.patient_id not in (None, before.patient_id):
+            self.to_judge_again.add(after.specimen_id)
 
     def _load(self, connection: Connection) -> dict[str | None, list[Case]]:
         """All the cases of each patient who has one in the batch to which history matters."""
         found: dict[str | None, list[Case]] = {
-            case.patient_id: [] for case in self._batch.values() if history_matters(case.evidence)
+            case.patient_id: []
+            for case in self._batch.values()
+            if history_matters(case.evidence) and case.patient_id not in self._placeholders
         }
         found.pop(None, None)
         missing = {

@@ -7,9 +7,10 @@ from datetime import datetime
 from functools import lru_cache
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from colpo.domain import case_alerts
-from colpo.domain.alerts import Alert
+from colpo.domain.alerts import Alert, AlertKind
 from colpo.domain.cases import Case, assemble
 from colpo.domain.events import ResultEvent, fingerprint
 from colpo.domain.panels import Panel
@@ -18,12 +19,14 @@ from colpo.domain.rules import URGENT_REASONS, Action, Circumstances, Decision
 from colpo.domain.triage import TriageEvent
 from colpo.runtime.serving import Judges
 from colpo.store import jobs
-from colpo.store.alerts import close_urgent_findings, raise_alerts
+from colpo.store.alerts import close_alerts, raise_alerts
 from colpo.store.cases import CaseState, lock_cases, save_cases
 from colpo.store.held import named_by_held
 from colpo.store.predictions import NewPrediction, issue, last_issued
 from colpo.store.results import events_of
 from colpo_services.scoring.histories import Histories
+
+MOST_FAILURES = 20  # In one batch. Beyond it the fault is not the cases', and the worker must stop.
 
 
 def triage_cases(
@@ -49,14 +52,37 @@ def triage_cases(
         after = batch.judge(cases[key], events[key], before, issued.get(key), circumstances)
         if after != before:
             changed.append(after)
-            histories.note_change(before, after)
+        histories.note_judged(before, after)
 
     save_cases(connection, changed)
     issue(connection, batch.predictions)
-    close_urgent_findings(connection, batch.referred, now)
+    close_alerts(connection, AlertKind.URGENT_FINDING, batch.referred, "referral issued", now)
+    close_alerts(connection, AlertKind.CONFLICT, batch.settled, "no longer in conflict", now)
     raise_alerts(connection, batch.alerts, now)
     jobs.queue(connection, jobs.Job.SCORE, histories.to_judge_again)
     jobs.queue(connection, jobs.Job.LINK, batch.triaged)
+
+
+def triage_one_by_one(
+    connection: Connection,
+    specimen_ids: Collection[str],
+    judges: Judges,
+    panel: Panel,
+    now: datetime,
+) -> None:
+    """Slowly, so that a case that meets a fault of ours raises an alert and blocks no other."""
+    failed = []
+    for specimen_id in specimen_ids:
+        try:
+            with connection.begin_nested():
+                triage_cases(connection, [specimen_id], judges, panel, now)
+        except DBAPIError:
+            raise
+        except Exception as error:
+            failed.append(case_alerts.unscored(specimen_id, type(error).__name__, now.date()))
+            if len(failed) > MOST_FAILURES:
+                raise
+    raise_alerts(connection, failed, now)
 
 
 @dataclass
@@ -68,6 +94,7 @@ class _Batch:
     alerts: list[Alert] = field(default_factory=list)
     triaged: list[str] = field(default_factory=list)
     referred: list[str] = field(default_factory=list)
+    settled: list[str] = field(default_factory=list)
 
     def judge(
         self,
@@ -87,8 +114,8 @@ class _Batch:
         if last or not waiting:
             changed = judged_on != state.judged_on
             decision, revision = self._triage(case, circumstances, changed, last, revision)
-        if decision and state.judged_on is not None and URGENT_REASONS & set(decision.reasons):
-            self.referred.append(case.specimen_id)
+        if state.judged_on is not None:
+            self._note_causes_gone(case, decision)
         self._alert(case, events, decision)
         if outstanding and state.overdue:
             self.alerts.append(case_alerts.overdue(case, outstanding))
@@ -125,8 +152,14 @@ class _Batch:
         # An urgent finding that counts makes the action `colposcopy`, unless a review comes first.
         if decision is None or decision.action is Action.REVIEW or case.preliminary:
             self.alerts += case_alerts.urgent_findings(case, events, decision)
-        if case.evidence.conflicting or case.evidence.two_patients:
-            self.alerts += case_alerts.conflicts(case)
+        if case.evidence.in_doubt:
+            self.alerts += case_alerts.conflicts(case, events)
+
+    def _note_causes_gone(self, case: Case, decision: Decision | None) -> None:
+        if decision and not URGENT_REASONS.isdisjoint(decision.reasons):
+            self.referred.append(case.specimen_id)
+        if not case.evidence.in_doubt:
+            self.settled.append(case.specimen_id)
 
 
 @lru_cache

@@ -1,7 +1,12 @@
 """The scoring worker's loop: triage first, and link the audit when there is a lull."""
 
+import logging
 import time
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from colpo.bus.doorbell import Doorbell
 from colpo.bus.streams import ALERTS, TRIAGE
@@ -9,11 +14,13 @@ from colpo.bus.trimming import trim
 from colpo.domain.panels import Panel
 from colpo.runtime.publishing import publish_outbox
 from colpo.runtime.service import Service, wait_for_servers
-from colpo.runtime.serving import Serving
+from colpo.runtime.serving import Judges, Serving
 from colpo.store import jobs
 from colpo.store.audit.linking import link_queued
 from colpo.store.database import Database
-from colpo_services.scoring.triage import triage_cases
+from colpo_services.scoring.triage import triage_cases, triage_one_by_one
+
+logger = logging.getLogger(__name__)
 
 LULL_SECONDS = 1.0
 CHORE_SECONDS = 10.0
@@ -23,11 +30,27 @@ def triage_queued(
     database: Database, serving: Serving, panel: Panel, now: datetime | None = None
 ) -> int:
     """Triage one batch of the queued cases, and count them."""
+    try:
+        return _take_and(triage_cases, database, serving, panel, now)
+    except DBAPIError:
+        raise
+    except Exception:
+        logger.exception("a batch failed, and is tried case by case")
+        return _take_and(triage_one_by_one, database, serving, panel, now)
+
+
+def _take_and(
+    triage: Callable[[Connection, Collection[str], Judges, Panel, datetime], None],
+    database: Database,
+    serving: Serving,
+    panel: Panel,
+    now: datetime | None,
+) -> int:
     with database.write() as connection:
         specimen_ids = jobs.take(connection, jobs.Job.SCORE)
         if specimen_ids:
             judges = serving.judges(connection)
-            triage_cases(connection, specimen_ids, judges, panel, now or datetime.now(UTC))
+            triage(connection, specimen_ids, judges, panel, now or datetime.now(UTC))
     return len(specimen_ids)
 
 

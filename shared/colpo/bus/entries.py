@@ -1,14 +1,17 @@
 """Entries of `colpo:results`: what senders may write, and what Colpo's own senders write."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import orjson
+from redis import Redis
+from redis.asyncio import Redis as AsyncRedis
 
 from colpo.bus.streams import DATA_FIELD
 from colpo.domain.events import Held, Ignored, Intake, ResultEvent
 from colpo.domain.validation import named_specimen, read_json
 
-_HELD, _IGNORED = b"__held__", b"__ignored__"
+_HELD, _IGNORED, _REPEATED = b"__held__", b"__ignored__", b"__repeated__"
 _FASTSTREAM_ENVELOPE = b"\x89BIN"
 
 
@@ -24,6 +27,8 @@ def encode(item: Intake) -> tuple[bytes, ...]:
 
 def decode(entry: Mapping[bytes, bytes]) -> Intake:
     """Whatever the entry holds. It never raises: what cannot be used comes back held."""
+    if _REPEATED in entry:
+        return _held_fields(entry, "a field is given twice", entry[_REPEATED])
     data = entry.get(DATA_FIELD)
     if data is not None:
         return read_json(_unwrapped(data) if data.startswith(_FASTSTREAM_ENVELOPE) else data)
@@ -57,6 +62,35 @@ def _flat(entry: Mapping[bytes, bytes]) -> ResultEvent | Held:
     try:
         return read_json(orjson.dumps({k.decode(): value.decode() for k, value in entry.items()}))
     except UnicodeDecodeError:
-        payload = b"\n".join(b"%b=%b" % field for field in entry.items())
-        specimen_id = entry.get(b"specimen_id", b"").decode(errors="replace")
-        return Held(payload, "a field is not UTF-8", named_specimen({"specimen_id": specimen_id}))
+        return _held_fields(entry, "a field is not UTF-8", _as_lines(entry.items()))
+
+
+def _held_fields(entry: Mapping[bytes, bytes], cause: str, payload: bytes) -> Held:
+    specimen_id = entry.get(b"specimen_id", b"").decode(errors="replace")
+    return Held(payload, cause, named_specimen({"specimen_id": specimen_id}))
+
+
+def _as_lines(fields: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"\n".join(b"%b=%b" % field for field in fields)
+
+
+def keep_repeated_fields(client: Redis | AsyncRedis) -> None:
+    """A stream entry may name a field twice, and redis-py would keep only the last value."""
+    client.set_response_callback("XREADGROUP", _read_streams)
+    client.set_response_callback("XAUTOCLAIM", lambda reply, **_: [reply[0], _entries(reply[1])])
+
+
+def _read_streams(reply: Any, **_: object) -> list[Any]:
+    return [[stream, _entries(entries)] for stream, entries in dict(reply or ()).items()]
+
+
+def _entries(reply: list[Any]) -> list[tuple[bytes, dict[bytes, bytes]]]:
+    return [(entry_id, _fields(flat or ())) for entry_id, flat in reply]
+
+
+def _fields(flat: Sequence[bytes]) -> dict[bytes, bytes]:
+    if len(flat) == 2:
+        return {flat[0]: flat[1]}
+    pairs = list(zip(flat[::2], flat[1::2], strict=True))
+    fields = dict(pairs)
+    return fields | {_REPEATED: _as_lines(pairs)} if len(fields) < len(set(pairs)) else fields

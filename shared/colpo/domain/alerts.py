@@ -16,6 +16,7 @@ class AlertKind(StrEnum):
     CONFLICT = "conflict"
     HELD = "held"
     OVERDUE = "overdue"
+    UNSCORED = "unscored"
     UNDELIVERED = "undelivered"
     SENSITIVITY_DROP = "sensitivity_drop"
     SPECIFICITY_DROP = "specificity_drop"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from colpo.domain.events import ResultEvent
 from colpo.domain.findings import Finding, Results, reconcile
-from colpo.domain.precedence import counts, standing
+from colpo.domain.precedence import after_cancellations, counts, standing
 from colpo.domain.vocabulary import SCREENING_ASSAYS, Assay, Pap, Status
 
 
@@ -18,6 +18,10 @@ class Evidence(NamedTuple):
     conflicting: frozenset[Finding] = frozenset()
     unsatisfactory_pap: bool = False
     two_patients: bool = False
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.two_patients or bool(self.conflicting)
 
     def findings(self) -> list[Finding]:
         return [*filter(None, self.results), *self.conflicting]
@@ -36,7 +40,7 @@ class Evidence(NamedTuple):
 class Case(NamedTuple):
     specimen_id: str
     evidence: Evidence
-    # Those whom the results that count name. Failing that, the one whom the other results name.
+    # Those whom the results that count name. Failing that, the one who is presumed.
     patients: frozenset[str]
     # Findings that no later result has yet confirmed or overruled.
     preliminary: frozenset[Finding]
@@ -62,7 +66,7 @@ def assemble(events: Iterable[ResultEvent]) -> Case | None:
     return Case(
         screening[0].specimen_id,
         Evidence(results, conflicting, _unsatisfactory(others, counting), len(patients) > 1),
-        patients or _sole(_patients(others)),
+        patients or _presumed_patient(others, screening),
         _preliminary(others, counting) if others else frozenset(),
         collection_time(counting, screening),
         max([event.reported_at for event in screening]),
@@ -99,8 +103,16 @@ def _patients(events: Sequence[ResultEvent]) -> frozenset[str]:
     return frozenset([event.patient_id for event in events if event.patient_id])
 
 
-def _sole(patients: frozenset[str]) -> frozenset[str]:
-    return patients if len(patients) == 1 else frozenset()
+def _presumed_patient(
+    others: Sequence[ResultEvent], events: Sequence[ResultEvent]
+) -> frozenset[str]:
+    """Whom a result that does not count names, or else the last report that named anyone."""
+    named = _patients(others)
+    if not named and _patients(events):
+        reports = [event for event in after_cancellations(events).events if event.patient_id]
+        last = max(map(_reported_at, reports), default=None)
+        named = _patients([event for event in reports if event.reported_at == last])
+    return named if len(named) == 1 else frozenset()
 
 
 def _unsatisfactory(others: Sequence[ResultEvent], counting: Sequence[ResultEvent]) -> bool:

@@ -1,13 +1,22 @@
 """What a result means, however it was written, and whether two results mean the same."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import NamedTuple
 
-from colpo.domain.genotypes import HIGH_RISK, HIGH_RISK_SOUGHT, HPV_16_18, Group, name_groups
+from colpo.domain.genotypes import (
+    CARCINOGENIC,
+    EVERY_TYPE,
+    HIGH_RISK,
+    HIGH_RISK_SOUGHT,
+    HPV_16_18,
+    HPV_16_18_45,
+    Group,
+    name_groups,
+)
 from colpo.domain.vocabulary import Assay, Detection, Histology, Pap
 
 UNINFORMATIVE = frozenset({Detection.INVALID, Pap.UNSATISFACTORY, Histology.INADEQUATE})
-_HPV_16_18_45 = HPV_16_18 | {45}
 
 
 class Finding(NamedTuple):
@@ -29,24 +38,15 @@ class Finding(NamedTuple):
 
     @property
     def rules_out_high_risk(self) -> bool:
-        return self.ruled_out == HIGH_RISK_SOUGHT.get(self.assay)
+        sought = HIGH_RISK_SOUGHT.get(self.assay)
+        return bool(sought and not self.high_risk and self.ruled_out >= sought & CARCINOGENIC)
 
     @property
     def hpv_16_18(self) -> bool:
-        return any(group & HPV_16_18 and group <= _HPV_16_18_45 for group in self.groups)
+        return any(group & HPV_16_18 and group <= HPV_16_18_45 for group in self.groups)
 
     def __str__(self) -> str:
-        """As a case table's cell where one can say it, and otherwise with what is left open."""
-        sought = HIGH_RISK_SOUGHT.get(self.assay)
-        if sought is None or not self.informative or self.groups == {sought}:
-            return str(self.result)
-        found = ", ".join(name_groups(self.groups)) or str(self.result)
-        if self.ruled_out.union(*self.groups) >= sought:
-            return found
-        if not self.ruled_out:
-            return f"{found} (other types not tested)" if self.groups else "negative for low_risk"
-        absent = name_groups([self.ruled_out])[0]
-        return f"{found} (not {absent})" if self.groups else f"negative for {absent}"
+        return _describe(self)
 
 
 class Results(NamedTuple):
@@ -71,8 +71,29 @@ def reconcile(findings: Collection[Finding]) -> Finding | None:
         return None
     ruled_out = first.ruled_out.union(*(other.ruled_out for other in others))
     groups = {group - ruled_out for finding in findings for group in finding.groups}
-    if not all(groups):
-        return None
     narrowest = frozenset(group for group in groups if not any(other < group for other in groups))
+    if not all(map(_is_possible, narrowest)):
+        return None
     result = Detection.POSITIVE if narrowest else Detection.NEGATIVE
     return Finding(first.assay, result, narrowest, ruled_out)
+
+
+def _is_possible(group: Group) -> bool:
+    """A pooled positive is not explained by the rare types that a negative test left out."""
+    is_pool = len(group) > len(EVERY_TYPE) // 2
+    return bool(group & CARCINOGENIC if is_pool else group)
+
+
+@lru_cache(maxsize=16_384)
+def _describe(finding: Finding) -> str:
+    """As a case table's cell where one can say it, and otherwise with what is left open."""
+    sought = HIGH_RISK_SOUGHT.get(finding.assay)
+    if sought is None or not finding.informative or finding.groups == {sought}:
+        return str(finding.result)
+    found = ", ".join(name_groups(finding.groups)) or str(finding.result)
+    if finding.ruled_out.union(*finding.groups) >= sought:
+        return found
+    if not finding.ruled_out:
+        return f"{found} (other types not tested)" if finding.groups else "negative for low_risk"
+    absent = name_groups([finding.ruled_out])[0]
+    return f"{found} (not {absent})" if finding.groups else f"negative for {absent}"

@@ -20,6 +20,9 @@ EVERY_TYPE: Group = frozenset(range(1, 256))
 HIGH_RISK: Group = EVERY_TYPE - LOW_RISK  # A type that the paper does not class is taken seriously.
 HPV_16_18: Group = frozenset({16, 18})
 OTHER_HIGH_RISK: Group = HIGH_RISK - HPV_16_18
+# IARC's group 1. Every screening test covers these, and one that rules them out is negative.
+CARCINOGENIC: Group = frozenset({16, 18, 31, 33, 35, 39, 45, 51, 52, 56, 58, 59})
+HPV_16_18_45: Group = HPV_16_18 | {45}
 NASBA_TYPES: Group = frozenset({16, 18, 31, 33, 45})
 
 HIGH_RISK_SOUGHT = {Assay.HPV_DNA: HIGH_RISK, Assay.NASBA: NASBA_TYPES}
@@ -27,13 +30,13 @@ HIGH_RISK_SOUGHT = {Assay.HPV_DNA: HIGH_RISK, Assay.NASBA: NASBA_TYPES}
 _NAMES = {HIGH_RISK: "high_risk", OTHER_HIGH_RISK: "other_hr", LOW_RISK: "low_risk"}
 _NAMED = {
     **dict.fromkeys(["highrisk", "hr"], HIGH_RISK),
-    **dict.fromkeys(["otherhr", "hrother", "otherhighrisk", "other"], OTHER_HIGH_RISK),
+    **dict.fromkeys(["otherhr", "hrother", "otherhighrisk", "other", "non16/18"], OTHER_HIGH_RISK),
     **dict.fromkeys(["lowrisk", "lr"], LOW_RISK),
 }
-_FILLER = re.compile(r"(hpv|(geno)?types?)-?", re.IGNORECASE)
-_NUMBERS = re.compile(r"\s*\d{1,3}(\s*/\s*\d{1,3})*\s*", re.ASCII)
+_FILLER = re.compile(r"(hpv|(geno)?types?)-?|(?<=\d) (detected|positive)$", re.IGNORECASE)
+_NUMBERS = re.compile(r"\s*\d{1,3}(\s*/\s*\d{1,3}){0,39}\s*", re.ASCII)
 # A space separates two numbers, but not the words of "other hr" or the halves of "18 / 45".
-_SEPARATOR = re.compile(r"[,;+&|]|\band\b|(?<=\d)\s+(?=[^\s/])", re.IGNORECASE)
+_SEPARATOR = re.compile(r"[,;+&|]|\band\b|(?<=\d)\s+(?=\d|hpv)", re.IGNORECASE)
 
 
 def read_groups(text: str) -> frozenset[Group]:
@@ -42,6 +45,15 @@ def read_groups(text: str) -> frozenset[Group]:
     if not groups:
         raise Unusable(f"{quoted(text)} names no HPV type")
     return groups
+
+
+def split_coinfections(groups: Iterable[Group]) -> frozenset[Group]:
+    """No test pools 16 or 18 with just a few types but 45, so `16/52` means both."""
+    split: set[Group] = set()
+    for group in groups:
+        both = group & HPV_16_18 and not group <= HPV_16_18_45 and len(group) < len(NASBA_TYPES)
+        split |= {frozenset({each}) for each in group} if both else {group}
+    return frozenset(split)
 
 
 def _read_group(text: str) -> Group:

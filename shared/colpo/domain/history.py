@@ -4,13 +4,21 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from colpo.domain.cases import Case, Evidence
+from colpo.domain.findings import Finding
 from colpo.domain.rules import Reason, has_high_risk_hpv
+from colpo.domain.vocabulary import Pap
 
 PERSISTENCE_MONTHS = 11
+MOST_SCREENS = 200  # An id with more is a placeholder such as "UNKNOWN", and has no history.
 
 
 def history_matters(evidence: Evidence) -> bool:
     return evidence.unsatisfactory_pap or has_high_risk_hpv(evidence.results)
+
+
+def makes_history(finding: Finding) -> bool:
+    """Whether the finding can refer her later screens, even while its own case is open."""
+    return finding.high_risk or finding.result == Pap.UNSATISFACTORY
 
 
 def history_reasons(case: Case, others: Iterable[Case]) -> tuple[Reason, ...]:

@@ -1,14 +1,15 @@
 """Which of a specimen's events still stand. The answer depends only on the set of events."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 from colpo.domain.events import ResultEvent
 from colpo.domain.findings import UNINFORMATIVE, reconcile
 from colpo.domain.vocabulary import Assay, Status
 
-_AMENDING = frozenset({Status.CORRECTED, Status.CANCELLED})
+AMENDING = frozenset({Status.CORRECTED, Status.CANCELLED})
 
 
 class Standing(NamedTuple):
@@ -21,15 +22,23 @@ class Standing(NamedTuple):
 
 def standing(events: Sequence[ResultEvent]) -> Standing:
     """Apply each assay's corrections, then its cancellations, to the events of one specimen."""
-    if _AMENDING.isdisjoint([event.status for event in events]):
+    if AMENDING.isdisjoint([event.status for event in events]):
         return Standing(events)
-    events = _after_corrections(events)
-    cancellations = [event for event in events if event.status is Status.CANCELLED]
+    return after_cancellations(_after_corrections(events))
+
+
+def after_cancellations(events: Sequence[ResultEvent]) -> Standing:
+    reports = [event for event in events if event.status is not Status.CANCELLED]
+    named = {(event.assay, event.patient_id) for event in reports}
+    # Of cancellations that are alike, the latest does all that the others do.
+    latest = {
+        (event.assay, event.value and event.value.finding, event.patient_id): event
+        for event in sorted(events, key=attrgetter("reported_at"))
+        if event.status is Status.CANCELLED
+    }
     kept, doubted = [], []
-    for event in events:
-        if event.status is Status.CANCELLED:
-            continue
-        against = [each for each in cancellations if _is_aimed_at(each, event)]
+    for event in reports:
+        against = [each for each in latest.values() if _is_aimed_at(each, event, named)]
         if any(each.value or each.reported_at > event.reported_at for each in against):
             continue
         kept.append(event)
@@ -61,10 +70,14 @@ def _after_corrections(events: Sequence[ResultEvent]) -> Sequence[ResultEvent]:
     ]
 
 
-def _is_aimed_at(cancellation: ResultEvent, event: ResultEvent) -> bool:
+def _is_aimed_at(
+    cancellation: ResultEvent, event: ResultEvent, named: Collection[tuple[Assay, str | None]]
+) -> bool:
     if cancellation.assay is not event.assay or cancellation.reported_at < event.reported_at:
         return False
-    if cancellation.patient_id and event.patient_id not in (None, cancellation.patient_id):
+    # An instrument's result names nobody. It is the one that is meant, unless another names her.
+    her = cancellation.patient_id
+    if her and event.patient_id != her and (event.patient_id or (event.assay, her) in named):
         return False
     if cancellation.value is None or event.value is None:
         return True

@@ -45,6 +45,7 @@ class Reason(StrEnum):
     NO_ABNORMAL_FINDING = "no_abnormal_finding"
 
 
+_REASON_ORDER = {reason: place for place, reason in enumerate(Reason)}
 URGENT_REASONS = frozenset({Reason.HIGH_GRADE_PAP, Reason.HPV_16_18})
 
 
@@ -105,8 +106,7 @@ def has_high_risk_hpv(results: Results) -> bool:
 
 
 def _reasons(found: Iterable[Reason | None]) -> tuple[Reason, ...]:
-    present = set(found)
-    return tuple(reason for reason in Reason if reason in present)
+    return tuple(sorted(set(filter(None, found)), key=_REASON_ORDER.__getitem__))
 
 
 def _doubts(evidence: Evidence, circumstances: Circumstances) -> Iterator[Reason]:

@@ -83,8 +83,7 @@ class Judge:
         self.verdict = lru_cache(maxsize=8192)(self._verdict)
 
     def _verdict(self, evidence: Evidence, circumstances: Circumstances = ORDINARY) -> Verdict:
-        in_doubt = evidence.conflicting or evidence.two_patients
-        prediction = None if in_doubt else self.model.predict(evidence.results)
+        prediction = None if evidence.in_doubt else self.model.predict(evidence.results)
         decision = decide(evidence, prediction, self.policy, circumstances)
         if decision.action is Action.WITHDRAWN:
             prediction = None

@@ -1,5 +1,6 @@
 """Turning a sender's fields into a result event, or into the cause why they are not one."""
 
+import json
 import re
 import time
 from collections.abc import Mapping
@@ -8,11 +9,20 @@ from functools import lru_cache
 from typing import Annotated, Any, NotRequired
 
 import orjson
-from pydantic import Field, StrictInt, StrictStr, StringConstraints, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    Field,
+    StrictInt,
+    StrictStr,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+)
 from typing_extensions import TypedDict
 
 from colpo.domain.errors import Unusable, quoted
 from colpo.domain.events import MAX_ENTRY_BYTES, MAX_ID_LENGTH, Held, ResultEvent
+from colpo.domain.precedence import AMENDING
 from colpo.domain.values import Value, read_value
 from colpo.domain.vocabulary import ASSAYS, STATUSES, Assay, Status, plain
 
@@ -29,8 +39,12 @@ _Text = Annotated[
 ]
 _Word = Annotated[str, StringConstraints(strict=True, strip_whitespace=True, max_length=512)]
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-_Types = Annotated[list[StrictInt | _Word], Field(max_length=256)] | _Word | StrictInt
+_Type = StrictInt | _Word | Annotated[_Number, Field(multiple_of=1)]  # pandas writes 16.0.
+_Types = Annotated[list[_Type], Field(max_length=256)] | _Type
 _Blank = Annotated[StrictStr, StringConstraints(strip_whitespace=True, max_length=0)]
+# pydantic is quick, but does not know all of ISO 8601: `+01` and `20260304T152000Z` are valid too.
+_IsoTime = Annotated[_Word, AfterValidator(datetime.fromisoformat)]
+_Time = Annotated[datetime | _IsoTime, Field(union_mode="left_to_right")]
 _Id = Annotated[_Text | StrictInt, Field(union_mode="left_to_right")]
 
 
@@ -39,20 +53,18 @@ class ResultFields(TypedDict):
 
     specimen_id: _Id
     assay: _Word
-    reported_at: datetime
+    reported_at: _Time
     result: NotRequired[_Word | StrictInt | _Number | None]
     genotypes: NotRequired[_Types | None]
     tested: NotRequired[_Types | None]
     percent: NotRequired[_Number | _Word | None]
     status: NotRequired[_Word | None]
     patient_id: NotRequired[_Id | None]
-    collected_at: NotRequired[
-        Annotated[datetime | _Blank, Field(union_mode="left_to_right")] | None
-    ]
+    collected_at: NotRequired[Annotated[_Time | _Blank, Field(union_mode="left_to_right")] | None]
     site: NotRequired[_Id | None]
     instrument: NotRequired[_Id | None]
     lot: NotRequired[_Id | None]
-    undated: NotRequired[bool]
+    undated: NotRequired[bool | None]
 
 
 RESULT_FIELDS = TypeAdapter(ResultFields)
@@ -76,7 +88,9 @@ def read_event(given: Mapping[str, Any]) -> ResultEvent:
         _listed(fields.get("tested")),
         _text(fields.get("percent")),
     )
-    collected_at = fields.get("collected_at")
+    collected_at, undated = fields.get("collected_at"), bool(fields.get("undated"))
+    if undated and status in AMENDING:
+        raise Unusable(f"a {status} result needs a date, to tell what it replaces")
     return ResultEvent(
         specimen_id,
         assay,
@@ -88,7 +102,7 @@ def read_event(given: Mapping[str, Any]) -> ResultEvent:
         _text(fields.get("site")),
         _text(fields.get("instrument")),
         _text(fields.get("lot")),
-        fields.get("undated", False),
+        undated,
     )
 
 
@@ -97,22 +111,35 @@ def read_json(payload: bytes) -> ResultEvent | Held:
     fields = None
     try:
         if len(payload) > MAX_ENTRY_BYTES:
-            return _oversized(payload)
+            raise Unusable(f"the entry is over the limit of {MAX_ENTRY_BYTES // 1024} KiB")
         fields = orjson.loads(payload)
-        return read_event(fields)
+        event = read_event(fields)
+        if payload.count(b'":') != len(fields):
+            _refuse_repeated_fields(payload)
+        return event
     except orjson.JSONDecodeError as error:
-        return Held(payload, f"not JSON: {error}")
+        cause = f"not JSON: {error}"
     except Unusable as error:
-        return Held(payload, str(error), named_specimen(fields))
+        cause = str(error)
+    return Held(payload, cause, named_specimen(fields) or _glimpsed_specimen(payload))
 
 
-def _oversized(payload: bytes) -> Held:
-    """Not parsed, but a glance at its beginning may show whose case must wait for it."""
+def _refuse_repeated_fields(payload: bytes) -> None:
+    """A parser keeps only the last of two results."""
+    try:
+        pairs = json.loads(payload, object_pairs_hook=list)
+    except RecursionError:
+        raise Unusable("the entry is nested too deeply") from None
+    for name in ResultFields.__annotations__:
+        values = [value for key, value in pairs if key == name]
+        if any(value != values[0] for value in values):
+            raise Unusable(f"{name} is given twice, with different values")
+
+
+def _glimpsed_specimen(payload: bytes) -> str | None:
+    """Even text that cannot be parsed may show whose case must wait for it."""
     named = _SPECIMEN_ID.search(payload, endpos=MAX_ENTRY_BYTES)
-    specimen_id = named and named_specimen({"specimen_id": named[1].decode(errors="replace")})
-    return Held(
-        payload, f"the entry is over the limit of {MAX_ENTRY_BYTES // 1024} KiB", specimen_id
-    )
+    return named and named_specimen({"specimen_id": named[1].decode(errors="replace")})
 
 
 def named_specimen(fields: object) -> str | None:
@@ -149,6 +176,8 @@ def _read_report(
         raise Unusable(f"{quoted(status_name)} is not a status; use one of {', '.join(Status)}")
     if status is Status.CANCELLED and not (result or genotypes or percent):
         return assay, status, None
+    if assay is Assay.FLOW and result == "1":
+        raise Unusable("flow result 1 may be a code for positive; write 1%, or give it as percent")
     return assay, status, read_value(assay, result, genotypes, tested, _percent(percent))
 
 
@@ -163,11 +192,13 @@ def _text(value: str | float | None) -> str | None:
     return None if value is None else str(value) or None
 
 
-def _listed(types: list[int | str] | int | str | None) -> str | None:
+def _listed(types: list[int | str | float] | str | float | None) -> str | None:
     if types is None:
         return None
     if isinstance(types, list):
-        return ",".join(map(str, types)) or None
+        return ",".join(str(int(x) if isinstance(x, float) else x) for x in types) or None
+    if isinstance(types, float):
+        return str(int(types))
     # Flat stream fields can only spell a list out.
     return str(types).strip("[]").replace('"', "").strip() or None
 

@@ -6,11 +6,19 @@ from typing import NamedTuple
 
 from colpo.domain.errors import Unusable, quoted
 from colpo.domain.findings import Finding
-from colpo.domain.genotypes import HIGH_RISK_SOUGHT, NASBA_TYPES, Group, name_groups, read_groups
+from colpo.domain.genotypes import (
+    HIGH_RISK_SOUGHT,
+    NASBA_TYPES,
+    Group,
+    name_groups,
+    read_groups,
+    split_coinfections,
+)
 from colpo.domain.vocabulary import RESULTS, Assay, Detection, plain
 
 FLOW_CUTOFF_PERCENT = 1.5
 
+_GLOSSED = re.compile(r"([^()]+)\(([^()]+)\)")  # A term, and its abbreviation in brackets.
 _PERCENT = re.compile(r"\s*(\d+(?:[.,]\d+)?|\.\d+)\s*%?\s*", re.ASCII)
 
 
@@ -48,6 +56,10 @@ def _read_word(assay: Assay, result: str | None) -> str:
         raise Unusable(f"{assay} has no result")
     if word := RESULTS[assay].get(plain(result)):
         return word
+    if both := _GLOSSED.fullmatch(result):
+        term, gloss = (RESULTS[assay].get(plain(part)) for part in both.groups())
+        if term and term == gloss:
+            return term
     known = ", ".join(dict.fromkeys(RESULTS[assay].values()))
     raise Unusable(f"{quoted(result)} is not a {assay} result; use one of {known}")
 
@@ -81,6 +93,7 @@ def _read_typed(
     word = Detection.POSITIVE if groups and not result else _read_word(assay, result)
     if groups and word != Detection.POSITIVE:
         raise Unusable(f"{assay} is {word}, but lists genotypes")
+    groups = split_coinfections(groups)
     scope = read_groups(tested) if tested else frozenset()
     return Value(
         _typed_finding(assay, word, groups, frozenset().union(*scope)),

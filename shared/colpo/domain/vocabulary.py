@@ -77,11 +77,15 @@ GRADE_OF: Mapping[str, Grade] = {
 }
 
 _Word = TypeVar("_Word", bound=StrEnum)
+_DASH = re.compile(r"[\u2010-\u2015]")
+_BETWEEN_NUMERALS = re.compile(r"(?<=[i\d])[\s_.-]+(?=(?:i+|\d)\b)")  # CIN I-II is not CIN III.
+_SEPARATORS = re.compile(r"[\s_.]+|(?<=\w)-+|-+(?=\s*\w)")
 
 
 def plain(text: str) -> str:
     """Text without case or separators. Signs that carry meaning, as in `CIN2+` or `?HSIL`, stay."""
-    return re.sub(r"[\s_.\-\u2010-\u2015]+", "", text.casefold())
+    folded = _DASH.sub("-", text.casefold())
+    return _SEPARATORS.sub("", _BETWEEN_NUMERALS.sub("/", folded))
 
 
 def _spellings(others: Mapping[_Word, str]) -> dict[str, _Word]:
@@ -94,6 +98,7 @@ def _spellings(others: Mapping[_Word, str]) -> dict[str, _Word]:
 
 _CANCERS = (
     "cancer; carcinoma; SCC; squamous cell carcinoma; adenocarcinoma; Adeno-Ca; SCC/Adeno-Ca;"
+    "endocervical adenocarcinoma; invasive adenocarcinoma;"
     "invasive carcinoma; invasive cancer; invasive squamous cell carcinoma"
 )
 _IN_SITU = "adenocarcinoma in situ; endocervical adenocarcinoma in situ"
@@ -124,7 +129,8 @@ _PAPS = _spellings(
         Pap.LSIL: "LGSIL; low-grade SIL; low-grade squamous intraepithelial lesion",
         Pap.ASC_H: "atypical squamous cells, cannot exclude HSIL;"
         "atypical squamous cells cannot exclude HSIL",
-        Pap.AGC: "AGUS; AGC-NOS; atypical glandular cells",
+        Pap.AGC: "AGUS; AGC-NOS; AGC-FN; AGC favor neoplastic; AGC, favor neoplastic;"
+        " atypical glandular cells",
         Pap.HSIL: "HGSIL; high-grade SIL; high-grade squamous intraepithelial lesion",
         Pap.AIS: _IN_SITU,
         Pap.CARCINOMA: _CANCERS,
@@ -134,7 +140,8 @@ _PAPS = _spellings(
 _DETECTIONS = _spellings(
     {
         Detection.POSITIVE: "pos; detected; reactive; present; +; +ve",
-        Detection.NEGATIVE: "neg; not detected; undetected; none detected; non-reactive; absent",
+        Detection.NEGATIVE: "neg; -ve; not detected; undetected; none detected; non-reactive;"
+        "absent",
         Detection.INVALID: "failed; inadequate; insufficient; unsatisfactory; indeterminate;"
         "inconclusive; equivocal; QNS",
     }
@@ -144,10 +151,10 @@ _HISTOLOGIES = _spellings(
         Histology.INADEQUATE: "unsatisfactory; insufficient; invalid; non-diagnostic",
         Histology.COLPOSCOPY_NEGATIVE: "negative colposcopy; clinically negative",
         Histology.NEGATIVE: "neg; normal; benign; no CIN; no dysplasia",
-        Histology.CIN1: "CIN I; LSIL; mild dysplasia",
-        Histology.CIN2: "CIN II; moderate dysplasia",
-        Histology.CIN2_3: "CIN2-3; CIN II/III; CIN2/CIN3; HSIL",
-        Histology.CIN3: "CIN III; severe dysplasia; CIS; carcinoma in situ",
+        Histology.CIN1: "CIN I; LSIL; LSIL (CIN1); mild dysplasia",
+        Histology.CIN2: "CIN II; HSIL (CIN2); moderate dysplasia",
+        Histology.CIN2_3: "CIN II/III; CIN2/CIN3; HSIL; HSIL (CIN2/3)",
+        Histology.CIN3: "CIN III; HSIL (CIN3); severe dysplasia; CIS; carcinoma in situ",
         Histology.AIS: _IN_SITU,
         Histology.CANCER: _CANCERS,
     }

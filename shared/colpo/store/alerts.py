@@ -65,15 +65,16 @@ def acknowledge(connection: Connection, event_id: str, by: str, note: str | None
         raise ColpoError(f"no open alert has the id {quoted(event_id)}")
 
 
-def close_urgent_findings(
-    connection: Connection, specimen_ids: Collection[str], now: datetime
+def close_alerts(
+    connection: Connection, kind: AlertKind, specimen_ids: Collection[str], why: str, now: datetime
 ) -> None:
-    """Their referrals have gone out, so these findings need nobody's attention any more."""
+    """Close these specimens' alerts of a kind whose cause has gone, so that live ones stand out."""
     if specimen_ids:
-        referred = among(dialect_of(connection), alerts.c.specimen_id)
-        urgent = update(alerts).where(referred, alerts.c.kind == AlertKind.URGENT_FINDING, _OPEN)
-        signed = {"acknowledged_by": "colpo", "acknowledged_at": now, "note": "referral issued"}
-        connection.execute(urgent.values(signed), packed(specimen_ids))
+        named = among(dialect_of(connection), alerts.c.specimen_id)
+        # A concatenation keeps the planner off the index of all open alerts, which can be long.
+        stale = update(alerts).where(named, alerts.c.kind + "" == kind, _OPEN)
+        signed = {"acknowledged_by": "colpo", "acknowledged_at": now, "note": why}
+        connection.execute(stale.values(signed), packed(specimen_ids))
 
 
 @cache

@@ -12,6 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, Executable, case, func, or_
 
 from colpo.domain.events import ResultEvent
+from colpo.domain.history import makes_history
 from colpo.domain.panels import Panel
 from colpo.domain.rules import urgent_reason
 from colpo.domain.values import Value
@@ -22,6 +23,7 @@ from colpo.store.tables import cases
 _BITS = {assay: 1 << place for place, assay in enumerate(SCREENING_ASSAYS)}
 # The case is more than a plain run of different assays, so each of its events needs a look.
 _NOTABLE = 1 << len(_BITS)
+_NOTABLE_NOW = _NOTABLE << 1  # Only this event needs one, and the next clears the bit.
 
 
 def note_arrivals(
@@ -43,7 +45,7 @@ def note_arrivals(
             ]
             continue
         row[1] = row[1] or patient_id
-        unusual = row[4] & bits or patient_id not in (None, row[1])
+        unusual = row[4] & _BITS[assay] or patient_id not in (None, row[1])
         row[4] |= bits | _NOTABLE if unusual else bits
     if not rows:
         return []
@@ -62,7 +64,8 @@ def _bits(assay: Assay, value: Value | None, status: Status, reflex: bool) -> in
         or urgent_reason(finding)
         or Panel(reflex=reflex).closed_by(finding)
     )
-    return _BITS[assay] | (_NOTABLE if notable else 0)
+    notable_now = finding and makes_history(finding)
+    return _BITS[assay] | (_NOTABLE if notable else 0) | (_NOTABLE_NOW if notable_now else 0)
 
 
 @cache
@@ -71,7 +74,10 @@ def _upsert(dialect: str, panel: Panel) -> Executable:
         dialect, cases, "specimen_id", "patient_id", "collected_at", "opened_at", "arrived"
     )
     old, new = cases.c, statement.excluded
-    unusual = or_(old.arrived.bitwise_and(new.arrived) != 0, old.patient_id != new.patient_id)
+    unusual = or_(
+        old.arrived.bitwise_and(new.arrived).bitwise_and(_NOTABLE - 1) != 0,
+        old.patient_id != new.patient_id,
+    )
     wanted = sum(_BITS[assay] for assay in panel.assays)
     due = or_(
         old.arrived >= _NOTABLE,
@@ -83,8 +89,8 @@ def _upsert(dialect: str, panel: Panel) -> Executable:
         index_elements=[old.specimen_id],
         set_={
             "patient_id": func.coalesce(old.patient_id, new.patient_id),
-            "arrived": old.arrived.bitwise_or(new.arrived).bitwise_or(
-                case((unusual, _NOTABLE), else_=0)
-            ),
+            "arrived": old.arrived.bitwise_and(_NOTABLE_NOW - 1)
+            .bitwise_or(new.arrived)
+            .bitwise_or(case((unusual, _NOTABLE), else_=0)),
         },
     ).returning(old.specimen_id, due)
