@@ -9,8 +9,10 @@ from benchmarks import verification as simulated
 from benchmarks.assumed_lab import AssumedLab
 from colpo.domain.errors import ColpoError
 from colpo.quality.accuracy import TwoByTwo, post_test_probability, predictive_values
+from colpo.quality.comparisons import compare_paired
 from colpo.quality.intervals import fay_feuer, wilson
 from colpo.quality.precision import verifications_needed
+from colpo.quality.roc import Roc
 from colpo.quality.verification import MEASURES, Stratum, corrected_accuracy, corrected_share
 from colpo.quality.weighted import Part
 
@@ -125,6 +127,26 @@ def test_the_estimates_are_unbiased_and_their_intervals_cover(cases, prevalence,
 def test_the_weighted_areas_interval_covers():
     error, coverage, _, _ = simulated.auc_scenario(20_000, 0.05, 400)
     assert abs(error) < 0.002 and coverage >= 0.93
+
+
+def found_to_differ(separations, times=200, cases=20_000, others_verified=0.02):
+    """How often two correlated scores differ at 5%, when the first decides who is verified."""
+    random, found = np.random.default_rng(0), 0
+    for _ in range(times):
+        diseased = random.random(cases) < 0.12
+        shared, own = random.normal(size=(2, cases))
+        noise = np.array([shared, 0.7 * shared + math.sqrt(0.51) * own])
+        scores = np.outer(separations, diseased) + noise
+        chance = np.where(scores[0] > 1.75, 0.9, others_verified)
+        seen = random.random(cases) < chance
+        rocs = (Roc(score[seen], diseased[seen], weights=1 / chance[seen]) for score in scores)
+        found += compare_paired(*rocs).p_value < 0.05
+    return found / times
+
+
+def test_a_weighted_comparison_does_not_favour_the_score_that_chose_whom_to_verify():
+    assert found_to_differ((3.5, 3.5)) <= 0.05
+    assert found_to_differ((2.9, 2.4), times=40, others_verified=0.05) > 0.8
 
 
 def test_a_sample_of_the_planned_size_gives_the_wanted_precision():

@@ -27,7 +27,7 @@ def compare_paired(first: Roc, second: Roc) -> Comparison:
     if first.fault:
         return Comparison(Estimate.unknown(first.fault))
     difference = first.area - second.area
-    variance = first.spread(first.influence - second.influence)
+    variance = _paired_variance(first, second)
     if variance is None or variance < 1e-24:
         return _without_error(difference, variance)
     z, half = difference / sqrt(variance), Z * sqrt(variance)
@@ -53,6 +53,15 @@ def compare_unpaired(first: Roc, second: Roc) -> Comparison:
     t, half = difference / sqrt(variance), float(stdtrit(freedom, 0.975)) * sqrt(variance)
     limits = Estimate(difference, difference - half, difference + half)
     return Comparison(limits, t, 2 * float(stdtr(freedom, -abs(t))))
+
+
+def _paired_variance(first: Roc, second: Roc) -> float | None:
+    variance = first.spread(first.influence - second.influence)
+    if variance is None or not first.weighted:
+        return variance
+    # With the few heavy misses unseen, the score that chose whom to verify would seem the better.
+    pulls = first.unseen_miss - second.unseen_miss
+    return variance + float(np.average(pulls**2, weights=first.counts * first.weights))
 
 
 def _without_error(difference: float, variance: float | None) -> Comparison:

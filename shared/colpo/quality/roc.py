@@ -102,6 +102,12 @@ class Roc:
         pull = np.where(self.diseased, as_diseased[self._level], as_healthy[self._level])
         return np.asarray(self.weights * pull)
 
+    @cached_property
+    def unseen_miss(self) -> Floats:
+        """How far the area would fall if one more case, like each row's, had the disease."""
+        shortfall = self.area - self._outscored[self._level]
+        return np.asarray(self.weights * shortfall / (self.diseased_at.sum() + self.weights))
+
     def spread(self, influence: Floats) -> float | None:
         """The variance of a figure that the rows' cases pull by so much."""
         sizes = np.where(self.diseased, self.diseased_cases, self.healthy_cases)
@@ -116,7 +122,7 @@ class Roc:
             return Estimate(self.area, reason=TOO_FEW)
         if self.weighted:
             # A normal interval is far too narrow when the few heavy misses happen not to be seen.
-            low, high = fay_feuer(1 - self.area, self.variance, self._unseen_miss())
+            low, high = fay_feuer(1 - self.area, self.variance, float(self.unseen_miss.max()))
             return Estimate(self.area, max(1 - high, 0.0), 1 - low)
         half = Z * sqrt(self.variance)
         return Estimate(self.area, max(self.area - half, 0.0), min(self.area + half, 1.0))
@@ -125,11 +131,6 @@ class Roc:
     def _outscored(self) -> Floats:
         """The share of the healthy that each level outscores."""
         return (self.specificity[:-1] + self.specificity[1:]) / 2
-
-    def _unseen_miss(self) -> float:
-        """The most that the area would fall if one more case, like any here, had the disease."""
-        shortfall = self.area - self._outscored[self._level]
-        return float(np.max(self.weights * shortfall / (self.diseased_at.sum() + self.weights)))
 
     def _by_level(self, chosen: NDArray[np.bool_]) -> Floats:
         women = self.counts * self.weights * chosen
