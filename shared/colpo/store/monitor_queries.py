@@ -26,7 +26,8 @@ def tallies_mark(connection: Connection, since: date) -> tuple[Any, ...]:
 
 
 def first_arrival(connection: Connection) -> date | None:
-    return connection.scalar(select(func.min(intake.c.day)))
+    first_day: date | None = connection.scalar(select(func.min(intake.c.day)))
+    return first_day
 
 
 def first_baseline_end(connection: Connection) -> date:
