@@ -82,5 +82,5 @@ def _is_aimed_at(
     if cancellation.value is None or event.value is None:
         return True
     # Cancelling "positive" cancels "16" too; cancelling "16" leaves a pooled positive.
-    named, found = cancellation.value.finding, event.value.finding
-    return named.result == found.result and reconcile([named, found]) == found
+    meant, found = cancellation.value.finding, event.value.finding
+    return meant.result == found.result and reconcile([meant, found]) == found
