@@ -10,6 +10,7 @@ import orjson
 import typer
 from rich import box
 from rich.console import Console
+from rich.segment import Segments
 from rich.table import Table
 
 
@@ -33,6 +34,8 @@ NoteOption = Annotated[str | None, typer.Option(help="Why, for the record.")]
 LimitOption = Annotated[
     int | None, typer.Option(min=1, max=10**9, help="At most this many: 100, or with --json all.")
 ]
+
+_PROSE_WIDTH = 16
 
 # Ids and causes are other people's text: never read them as Rich markup.
 out = Console(markup=False, emoji=False, highlight=False)
@@ -65,12 +68,29 @@ def print_json(report: object) -> None:
 def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
 ) -> None:
-    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
-    for column in columns:
-        table.add_column(column, overflow="fold")
-    for row in rows:
-        table.add_row(*map(_cell, row))
-    out.print(table)
+    """Only prose wraps. A table that is still too wide is left for the terminal to fold."""
+    cells = [[*map(_cell, row)] for row in rows]
+    table = Table(
+        title=title,
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        padding=(0, 1, 0, 0),
+    )
+    needed = 0
+    for place, column in enumerate(columns):
+        texts = [column, *(row[place] for row in cells)]
+        longest = max((len(word) for text in texts for word in text.split()), default=1)
+        is_prose = any(" " in text for text in texts[1:])
+        table.add_column(column, overflow="fold", width=None if is_prose else longest)
+        needed += 2 + (
+            min(max(map(len, texts)), max(longest, _PROSE_WIDTH)) if is_prose else longest
+        )
+    for row in cells:
+        table.add_row(*row)
+    out.print(
+        Segments(out.render(table, out.options.update_width(max(out.width, needed)))), crop=False
+    )
 
 
 def print_records(

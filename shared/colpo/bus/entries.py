@@ -77,11 +77,15 @@ def _as_lines(fields: Iterable[tuple[bytes, bytes]]) -> bytes:
 def keep_repeated_fields(client: Redis | AsyncRedis) -> None:
     """A stream entry may name a field twice, and redis-py would keep only the last value."""
     client.set_response_callback("XREADGROUP", _read_streams)
-    client.set_response_callback("XAUTOCLAIM", lambda reply, **_: [reply[0], _entries(reply[1])])
+    client.set_response_callback("XAUTOCLAIM", _read_claimed)
 
 
-def _read_streams(reply: Any, **_: object) -> list[Any]:
-    return [[stream, _entries(entries)] for stream, entries in dict(reply or ()).items()]
+def _read_streams(response: Any, **_: Any) -> Any:
+    return [[stream, _entries(entries)] for stream, entries in dict(response or ()).items()]
+
+
+def _read_claimed(response: Any, **_: Any) -> Any:
+    return [response[0], _entries(response[1])]
 
 
 def _entries(reply: list[Any]) -> list[tuple[bytes, dict[bytes, bytes]]]:

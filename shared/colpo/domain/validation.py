@@ -10,7 +10,7 @@ from typing import Annotated, Any, NotRequired
 
 import orjson
 from pydantic import (
-    AfterValidator,
+    BeforeValidator,
     Field,
     StrictInt,
     StrictStr,
@@ -43,7 +43,7 @@ _Type = StrictInt | _Word | Annotated[_Number, Field(multiple_of=1)]  # pandas w
 _Types = Annotated[list[_Type], Field(max_length=256)] | _Type
 _Blank = Annotated[StrictStr, StringConstraints(strip_whitespace=True, max_length=0)]
 # pydantic is quick, but does not know all of ISO 8601: `+01` and `20260304T152000Z` are valid too.
-_IsoTime = Annotated[_Word, AfterValidator(datetime.fromisoformat)]
+_IsoTime = Annotated[datetime, BeforeValidator(lambda text: datetime.fromisoformat(str(text)))]
 _Time = Annotated[datetime | _IsoTime, Field(union_mode="left_to_right")]
 _Id = Annotated[_Text | StrictInt, Field(union_mode="left_to_right")]
 
