@@ -46,7 +46,7 @@ def refit_for_each_sigma(parts):
 def print_searches(topologies):
     cohort = reference_cohort()
     parts = [cohort.take(cohort.splits == split) for split in (TRAINING, VALIDATION)]
-    training, validation = map(search.tally, parts)
+    training, validation = (part.tally() for part in parts)
     with threadpool_limits(1):
         trials, ours = timed(lambda: search.try_sigmas(training.for_pnn(), validation.for_pnn()))
         chosen, plain = timed(lambda: refit_for_each_sigma(parts))

@@ -44,6 +44,7 @@ def test_the_checksum_keeps_its_form():
         ("[]", "not a Colpo model file"),
         (TEXT[:5000], "cut short"),
         (TEXT.replace('"version":1', '"version":2'), "newer release"),
+        (TEXT.replace('"version":1', '"versiom":1'), "damaged"),
         (edited(["pnn", "sigma"], 0.5, checksummed=False), "checksum"),
         (edited(["card", "trained_on", "reconstructed"], False, checksummed=False), "checksum"),
         (edited(["pnn", "sigma"], 0), "sigma"),

@@ -117,7 +117,7 @@ def test_only_a_signed_model_spares_a_referral(model, database):
     assert triaged(database, "S1", **SPARABLE)["action"] == "colposcopy"
 
     preview = model("preview", "--json")
-    assert "CIN2/3" in model("validate", "active", "--by", "QA lead", "--yes")
+    assert "pap ASC-US; hpv_dna 66" in model("validate", "active", "--by", "QA lead", "--yes")
     signed = triaged(database, "S2", **SPARABLE)
     assert (signed["action"], signed["model"]["validated"]) == ("surveillance", True)
     [decision] = model("show", "--json")["decisions"]

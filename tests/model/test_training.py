@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,8 @@ from colpo.model.cases import GRADES, LabelledCase, LabelledCases
 from colpo.model.cohort import cohort_rows, reference_cohort
 from colpo.model.files import bundled_model, from_json, to_json
 from colpo.model.networks import goes_to_mlp
-from colpo.model.training import require_enough, train
+from colpo.model.sufficiency import training_obstacle
+from colpo.model.training import train
 from colpo.study import recalibration
 from colpo.study.evaluation import evaluate
 from colpo.study.splitting import Folds
@@ -121,15 +123,20 @@ def test_a_fold_that_lacks_a_class_still_gives_a_whole_model():
     ],
 )
 def test_too_little_data_is_refused_with_what_is_needed(rows, need):
-    require_enough(COHORT)
-    with pytest.raises(ColpoError, match=need):
-        require_enough(COHORT.take(rows))
+    assert training_obstacle(COHORT) is None
+    assert re.search(need, training_obstacle(COHORT.take(rows)))
 
 
 def test_a_lab_with_two_assays_is_told_to_recalibrate():
     pooled = [LabelledCase(results("LSIL", "positive"), grade) for grade in GRADES * 100]
-    with pytest.raises(ColpoError, match=r"400 more cases do not count.*recalibrate"):
-        require_enough(LabelledCases.collect(pooled, "pooled"))
+    refusal = training_obstacle(LabelledCases.collect(pooled, "pooled"))
+    assert re.search(r"400 more cases do not count.*recalibrate", refusal)
+
+
+def test_a_pooled_tests_negatives_alone_train_no_hybrid():
+    negatives = COHORT.take(COHORT.having(lambda each: not each.hpv_dna.high_risk))
+    many = negatives.take(np.tile(np.arange(len(negatives)), 20))
+    assert "20 with numbered high-risk HPV" in training_obstacle(many)
 
 
 def drawn_from(intercept, slope, count=30_000):

@@ -46,6 +46,16 @@ def test_each_case_gets_its_own_call_from_a_fit_that_never_saw_its_patient(cohor
     assert not calls["seen"].any()
 
 
+def test_a_womans_repeated_cases_do_not_narrow_the_intervals(cohort):
+    def widths(cases):
+        grades = cases.features()[None, :, 0]
+        rule = measures.rule_figures(cases, grades > 2)
+        return rule.sensitivity.width, rule.ppv.width, measures.auc(cases, grades).width
+
+    four_times = cohort.take(np.tile(np.arange(len(cohort)), 4))
+    assert widths(four_times) == pytest.approx(widths(cohort), rel=0.01)
+
+
 def test_noise_looks_learnt_on_training_cases_and_not_when_cross_validated(noise):
     found = evaluate(noise, partial(train_with_search, seed=0), Folds(3, 1))
     assert found.on_training_cases.scores["hybrid_score"].auc.lower > 0.6

@@ -15,7 +15,7 @@ from colpo.model.cohort import reference_cohort
 from colpo.model.networks import PNN
 from colpo.model.tally import Tally
 from colpo.study import classifiers, search
-from colpo.study.combinations import combine_tests, with_five_assays
+from colpo.study.combinations import combine_tests
 from colpo.study.search import Trial
 from colpo.study.selection import rank_by_mrmr, rank_by_roc, select_features
 from colpo.study.splitting import Folds, three_ways
@@ -33,7 +33,7 @@ def cohort():
 @pytest.fixture(scope="module")
 def tallies(cohort):
     weighted = replace(cohort, weights=np.random.default_rng(0).uniform(1, 5, len(cohort)))
-    return [search.tally(weighted.take(cohort.splits == split)) for split in (0, 1)]
+    return [weighted.take(cohort.splits == split).tally() for split in (0, 1)]
 
 
 def labelled(*rows):
@@ -160,7 +160,7 @@ def test_a_tables_own_split_is_kept_unless_it_leaks_or_has_gaps(cohort):
 def test_combinations_count_pooled_hpv_and_leave_out_missing_assays():
     dna = ("other_hr", "positive", "6", "negative")
     cases = labelled(*[("NILM", each, *NEGATIVE_MARKERS) for each in dna], ("NILM", "16"))
-    rows = {row.name: row.figures for row in combine_tests(with_five_assays(cases))}
+    rows = {row.name: row.figures for row in combine_tests(cases.with_five_assays())}
     assert rows["high-risk HPV DNA"].sensitivity.estimate == 2 / 4
     assert rows["Pap ASC-US+ or HPV DNA"].sensitivity.estimate == 3 / 4
     assert rows["Pap ASC-US+ and HPV DNA"].sensitivity.estimate == 0

@@ -9,6 +9,8 @@ from playwright.sync_api import sync_playwright
 
 from colpo.model.cohort import cohort_rows
 from colpo.study.agreement import published
+from colpo_services.cli.console import out
+from colpo_services.cli.model.tables import print_figures
 from tests.support.commands import Colpo
 from tests.support.pipeline import event, feed, screen
 
@@ -104,6 +106,34 @@ def test_a_labs_table_with_partial_cases_and_markup_in_its_name(bare_colpo, tmp_
         assert absent not in html
 
 
+def test_a_lab_that_examined_no_normal_pap_is_studied_on_what_it_has(bare_colpo, tmp_path):
+    rows = [row for row in cohort_rows() if row.pap != "NILM" and row.histology != "cancer"]
+    table, report = write_table(tmp_path / "lab.csv", rows, ["split"]), tmp_path / "lab.html"
+    studied = succeed(bare_colpo, "study", table, "--quick", "--report", report)
+    assert studied.split()[-4:] == ["model", "recalibrate", "--on", str(table)]
+    texts = [studied, report.read_text()]
+    texts += [succeed(bare_colpo, "evaluate", table, "--repeats", 1, "--report", report)]
+    texts += [report.read_text(), succeed(bare_colpo, "panels", table, "--repeats", 1)]
+    for text in texts:
+        assert "0 have a NILM Pap" in text
+        assert "5 with histology cancer (it has 0)" in " ".join(text.split())
+    assert (
+        "too little to train on"
+        in bare_colpo.call("model", "train", table, "--out", tmp_path / "m.json").stderr
+    )
+
+
+def test_a_wide_table_keeps_its_figures_whole_in_80_columns(monkeypatch):
+    monkeypatch.setattr(out, "width", 80)
+    shares = ["100.0% (97.0 to 100.0)"] * 3
+    row = ["Hybrid, settings searched", *shares, "-10.2 (-13.1 to +0.4)", "no clear difference"]
+    with out.capture() as captured:
+        print_figures("Title", ["Classifier", "Accuracy", *["Sensitivity"] * 2, "Gain", "V"], [row])
+    first, second = (line.split() for line in captured.get().splitlines()[3:5])
+    assert first[-6:-2] == [*["100.0%"] * 3, "-10.2"]
+    assert second[-5:-1] == [*["97.0–100.0"] * 3, "-13.1..+0.4"]
+
+
 def feed_lab(database, every):
     """The cohort, with only one in so many of the normal screens examined."""
     events = []
@@ -156,8 +186,8 @@ def test_mistakes_get_one_line_before_any_work(bare_colpo, tmp_path):
     anonymous = write_table(tmp_path / "one.csv", [row._replace(patient_id="anon") for row in rows])
     for arguments, cause in [
         (["evaluate", anonymous], "too few patient ids"),
-        (["study", few, *report], "(it has 50)"),
-        (["evaluate", few], "(it has 50)"),
+        (["study", few, *report], "20 with CIN2+ (it has"),
+        (["evaluate", few], "20 with CIN2+ (it has"),
         (["study", write_table(tmp_path / "lopsided.csv", lopsided), *report], "validation split"),
         (["study", few, "--report", few], "ends in .html"),
         (["evaluate", "--report", tmp_path / "absent" / "a.html"], "no folder"),

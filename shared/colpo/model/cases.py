@@ -2,22 +2,27 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from colpo.domain.findings import Results
 from colpo.domain.vocabulary import CIN2_PLUS, Grade
-from colpo.model.features import Integers, code_of, features_of, pattern_of
-from colpo.model.networks import Floats
+from colpo.model.features import code_of, features_of, pattern_of
+from colpo.model.networks import Floats, Integers, Mask
+from colpo.model.tally import Tally
 
 GRADES = tuple(Grade)
 SPLITS = ("train", "validation", "test")
+
+
+def is_cin2_plus(grades: Integers) -> Mask:
+    return np.array([grade in CIN2_PLUS for grade in GRADES])[grades]
 
 
 class LabelledCase(NamedTuple):
@@ -84,8 +89,12 @@ class LabelledCases:
         )
 
     @cached_property
-    def cin2_plus(self) -> NDArray[np.bool_]:
-        return np.array([grade in CIN2_PLUS for grade in GRADES])[self.grades]
+    def cin2_plus(self) -> Mask:
+        return is_cin2_plus(self.grades)
+
+    @property
+    def weighted(self) -> bool:
+        return bool((self.weights != 1).any())
 
     @cached_property
     def codes(self) -> Integers:
@@ -93,10 +102,16 @@ class LabelledCases:
         codes = (code_of(results) for results in self.distinct)
         return np.fromiter((-1 if code is None else code for code in codes), np.int64)[self.kinds]
 
+    def having(self, test: Callable[[Results], object]) -> Mask:
+        return np.array([bool(test(each)) for each in self.distinct], dtype=bool)[self.kinds]
+
     def scorable(self) -> Self:
         """Without the cases of which a model has nothing to say."""
-        spoken_of = [pattern_of(results) is not None for results in self.distinct]
-        return self.take(np.array(spoken_of, dtype=bool)[self.kinds])
+        return self.take(self.having(pattern_of))
+
+    def with_five_assays(self) -> Self:
+        """Pooled HPV results count here: leaving them out would leave out positives alone."""
+        return self.take(self.having(all)).scorable()
 
     def fully_typed(self) -> Self:
         """The cases with all 18 features known, as the paper's were."""
@@ -107,6 +122,11 @@ class LabelledCases:
         if (self.codes < 0).any():
             raise ValueError("only fully typed cases have features")
         return features_of(self.codes)
+
+    def tally(self, features: Floats | None = None) -> Tally:
+        """On the paper's 18 features, unless others are given."""
+        columns = self.features() if features is None else features
+        return Tally.of(columns, self.grades, self.weights, len(GRADES))
 
     def count_grades(self) -> dict[Grade, int]:
         counts = np.bincount(self.grades, minlength=len(GRADES))
@@ -121,7 +141,7 @@ class LabelledCases:
             "sha256": self.sha256(),
             "cases": len(self),
             "fully_typed": int((self.codes >= 0).sum()),
-            "weighted": bool((self.weights != 1).any()),
+            "weighted": self.weighted,
             "histology": {grade.value: count for grade, count in self.count_grades().items()},
         }
 

@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from colpo.model.networks import MLP, PNN, Floats, Hybrid
-from colpo.model.tally import Integers, Tally, distinct_rows
+from colpo.model.networks import MLP, PNN, Floats, Hybrid, Integers, Mask
+from colpo.model.tally import Tally, distinct_rows
 
 
 class Validation(NamedTuple):
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     labels: Integers
     weights: Floats
 
-    def where(self, chosen: NDArray[np.bool_]) -> "Rows":
+    def where(self, chosen: Mask) -> "Rows":
         return Rows(self.features[chosen], self.labels[chosen], self.weights[chosen])
 
 

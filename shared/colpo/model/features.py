@@ -9,14 +9,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from colpo.domain.findings import Finding, Results
 from colpo.domain.genotypes import HIGH_RISK, LOW_RISK, NASBA_TYPES, PAPER_HIGH_RISK, Group
 from colpo.domain.vocabulary import Assay, Detection, Pap
-from colpo.model.networks import Floats
-
-Integers = NDArray[np.int64]
+from colpo.model.networks import Floats, Integers
 
 # Coded 1 to 5. The paper has no ASC-H, AGC or AIS.
 PAP_SCALE = (Pap.NILM, Pap.ASC_US, Pap.LSIL, Pap.HSIL, Pap.CARCINOMA)

@@ -41,7 +41,9 @@ def from_json(content: str | bytes, name: str = "the model") -> Model:
         raise ColpoError(f"{name} is not a Colpo model file, or is cut short") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ColpoError(f"{name} is not a Colpo model file")
-    if document.get("version") != VERSION:
+    if not isinstance(version := document.get("version"), int) or version < 1:
+        raise ColpoError(f"{name} names no version of the format: it was changed or damaged")
+    if version > VERSION:
         raise ColpoError(f"{name} is in the format of a newer release: upgrade Colpo")
     if checksum(document.get("model")) != document.get("sha256"):
         raise ColpoError(f"{name} does not match its checksum: it was changed or damaged")

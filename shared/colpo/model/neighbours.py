@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from colpo.domain.vocabulary import Assay
-from colpo.model.features import ASSAY_BITS, BIT, Integers, Reading, single_bits
-from colpo.model.networks import Floats
+from colpo.model.features import ASSAY_BITS, BIT, Reading, single_bits
+from colpo.model.networks import Floats, Integers
 
 _PAP = ASSAY_BITS[Assay.PAP]
 # A training case is like another if it has the same Pap and at most this many other differences.

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 PAP_COLUMN = 0
 ASC_US = 2
@@ -69,7 +71,7 @@ class Hybrid(NamedTuple):
         return scores
 
 
-def goes_to_mlp(features: Floats) -> NDArray[np.bool_]:
+def goes_to_mlp(features: Floats) -> Mask:
     return np.asarray(features[:, PAP_COLUMN] == ASC_US)
 
 

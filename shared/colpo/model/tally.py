@@ -3,11 +3,8 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from colpo.model.networks import Floats, goes_to_mlp, without_pap
-
-Integers = NDArray[np.intp]
+from colpo.model.networks import Floats, Integers, goes_to_mlp, without_pap
 
 
 class Tally(NamedTuple):

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from colpo.model.cases import GRADES, SPLITS
+from colpo.model.cases import GRADES, SPLITS, is_cin2_plus
 from colpo.model.features import PAP_SCALE
 from colpo.model.networks import PAPER_SIGMA, PAPER_TOPOLOGY
 from colpo.model.paper import published_accuracy, published_cases
 from colpo.quality.intervals import Estimate
 from colpo.quality.verification import MEASURES
 from colpo.study.classifiers import name_topology
-from colpo.study.contest import is_cin2_plus
 from colpo.study.record import Study
 from colpo.study.splitting import SPLIT_NAMES
 from colpo.study.wording import HYBRID_CASES, percent, percent_range

@@ -6,9 +6,10 @@ import numpy as np
 
 from colpo.domain.vocabulary import Detection
 from colpo.model.cases import LabelledCases
+from colpo.model.networks import Mask
 from colpo.model.paper import PublishedAccuracy, published_accuracy
 from colpo.study.measures import RuleFigures, rule_figures
-from colpo.study.splitting import Mask, pap_grades
+from colpo.study.splitting import pap_grades
 
 _TESTS = {
     "ASCUS+": "Pap ASC-US+",
@@ -27,12 +28,6 @@ class Combination:
     table: int
     name: str
     figures: RuleFigures
-
-
-def with_five_assays(cases: LabelledCases) -> LabelledCases:
-    """Pooled HPV results count here: leaving them out would leave out positives alone."""
-    cases = cases.scorable()
-    return cases.take(np.array([all(each) for each in cases.distinct], dtype=bool)[cases.kinds])
 
 
 def combine_tests(cases: LabelledCases) -> list[Combination]:

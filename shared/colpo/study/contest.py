@@ -11,19 +11,18 @@ from statistics import NormalDist
 
 import numpy as np
 
-from colpo.domain.vocabulary import CIN2_PLUS
-from colpo.model.cases import GRADES, LabelledCases
+from colpo.model.cases import LabelledCases, is_cin2_plus
 from colpo.model.levenberg import train_mlp
-from colpo.model.networks import PAP_COLUMN, PNN, Floats, Hybrid
-from colpo.model.tally import Integers, Tally, distinct_rows
+from colpo.model.networks import PAP_COLUMN, PNN, Floats, Hybrid, Integers, Mask
+from colpo.model.tally import Tally, distinct_rows
 from colpo.model.training import TrainingSettings
 from colpo.quality.intervals import TAIL, Estimate
 from colpo.study import measures
 from colpo.study.classifiers import tune_classifiers
 from colpo.study.crossvalidation import Calls, cross_validate
-from colpo.study.search import Topology, search_briefly, tally
+from colpo.study.search import Topology, search_briefly
 from colpo.study.selection import select_features
-from colpo.study.splitting import Folds, Mask, for_tuning
+from colpo.study.splitting import Folds, for_tuning
 from colpo.study.variables import all_known, variables
 from colpo.study.workers import Workers
 
@@ -100,10 +99,6 @@ def accuracy(cases: LabelledCases, grades: Integers, among: Mask | bool = True) 
     return measures.share_of(cases, right, np.ones(len(cases)) * among)
 
 
-def is_cin2_plus(grades: Integers) -> Mask:
-    return np.array([grade in CIN2_PLUS for grade in GRADES])[grades]
-
-
 def _fit_and_call(
     topologies: Sequence[Topology],
     reselect: bool,
@@ -113,7 +108,7 @@ def _fit_and_call(
 ) -> Calls:
     aside = for_tuning(known, seed)
     parts = known.take(~aside), known.take(aside)
-    training, validation = map(tally, parts)
+    training, validation = (part.tally() for part in parts)
     searched = search_briefly(training, validation, seed)
     singles = tune_classifiers(training, validation, topologies, seed)
     scorers = {
@@ -128,8 +123,8 @@ def _fit_and_call(
 def _on_own_variables(
     training: LabelledCases, validation: LabelledCases, held_out: LabelledCases, seed: int
 ) -> Integers:
-    chosen = select_features(tally(training, variables(training))).chosen
+    chosen = select_features(training.tally(variables(training))).chosen
     columns = sorted({PAP_COLUMN, *chosen})  # The hybrid routes on the Pap, chosen or not.
-    first, second = (tally(part, variables(part)[:, columns]) for part in (training, validation))
+    first, second = (part.tally(variables(part)[:, columns]) for part in (training, validation))
     hybrid = fit_hybrid(first, second, search_briefly(first, second, seed))
     return classify(hybrid.scores, variables(held_out)[:, columns])

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colpo.model.cases import LabelledCases
-from colpo.study.splitting import Folds, Mask
+from colpo.model.networks import Mask
+from colpo.study.splitting import Folds
 from colpo.study.workers import ALONE, Workers
 
 Calls = Mapping[str, NDArray[Any]]

@@ -13,9 +13,8 @@ from colpo.domain.predictions import Prediction
 from colpo.domain.rules import DEFAULT_RISK_THRESHOLD, Action, Policy, decide
 from colpo.domain.vocabulary import CIN2_PLUS
 from colpo.model.cases import LabelledCases
-from colpo.model.networks import Floats
+from colpo.model.networks import Floats, Integers
 from colpo.model.predictor import Model
-from colpo.model.tally import Integers
 from colpo.quality.intervals import Estimate
 from colpo.study import measures
 from colpo.study.crossvalidation import Calls, cross_validate
@@ -103,7 +102,7 @@ def evaluate(
         len(scorable),
         int(scorable.cin2_plus.sum()),
         len(cases) - len(scorable),
-        bool((scorable.weights != 1).any()),
+        scorable.weighted,
         *plan,
         risk_threshold,
         _figures(scorable, held_out),
@@ -151,7 +150,7 @@ def _refers(results: Results, prediction: Prediction | None, policy: Policy) -> 
 
 
 def _co_test(cases: LabelledCases) -> Integers:
-    return np.array([co_test_refers(each) for each in cases.distinct], dtype=np.intp)[cases.kinds]
+    return cases.having(co_test_refers).astype(np.int64)
 
 
 def _rates(training: LabelledCases, levels: Integers) -> Floats:

@@ -12,12 +12,11 @@ from math import sqrt
 import numpy as np
 
 from colpo.model.cases import LabelledCases
-from colpo.model.networks import Floats
+from colpo.model.networks import Floats, Mask
 from colpo.quality.intervals import Estimate, Z, fay_feuer
 from colpo.quality.roc import Roc
 from colpo.quality.verification import Stratum, corrected_estimates, corrected_share
 from colpo.quality.weighted import Part
-from colpo.study.splitting import Mask
 
 _RISK_EDGES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
 
@@ -63,7 +62,9 @@ def auc(cases: LabelledCases, scores: Floats) -> Estimate:
     if areas[0].width is None:
         return areas[0]
     figures = np.array([(area.estimate, area.lower, area.upper) for area in areas])
-    return Estimate(*figures.mean(axis=0).tolist())
+    mean = figures.mean(axis=0)
+    widened = mean[0] + (mean - mean[0]) * sqrt(_design_effect(cases))
+    return Estimate(*widened.clip(0, 1).tolist())
 
 
 def brier(cases: LabelledCases, risks: Floats) -> Estimate:
@@ -120,8 +121,16 @@ def _strata(cases: LabelledCases, chance: Floats) -> Iterator[Stratum]:
 
 
 def _by_weight(cases: LabelledCases, *columns: Floats) -> tuple[Floats, list[list[float]]]:
+    """Each distinct weight, and the columns' sums for it in independent women."""
     weights, places = np.unique(cases.weights, return_inverse=True)
-    return weights, [np.bincount(places, column).tolist() for column in columns]
+    effect = _design_effect(cases)
+    return weights, [(np.bincount(places, column) / effect).tolist() for column in columns]
+
+
+def _design_effect(cases: LabelledCases) -> float:
+    """How many cases are worth one independent woman, if each woman's cases are alike (Kish)."""
+    sizes = np.bincount(cases.patients)
+    return float(sizes @ sizes / len(cases))
 
 
 def _mean_and_variance(

@@ -8,26 +8,26 @@ import numpy as np
 
 from colpo.domain.errors import ColpoError
 from colpo.domain.rules import DEFAULT_RISK_THRESHOLD
-from colpo.model.cases import GRADES, LabelledCases
+from colpo.model.cases import GRADES, LabelledCases, is_cin2_plus
 from colpo.model.features import PAP_SCALE
 from colpo.model.hybrid import require_both_networks
-from colpo.model.networks import goes_to_mlp
-from colpo.model.tally import Integers, Tally
-from colpo.model.training import TrainingSettings, require_enough
+from colpo.model.networks import Integers, Mask, goes_to_mlp
+from colpo.model.sufficiency import limitations, require_enough_to_evaluate, training_obstacle
+from colpo.model.tally import Tally
+from colpo.model.training import TrainingSettings
 from colpo.study import search
 from colpo.study.classifiers import tune_classifiers
-from colpo.study.combinations import combine_tests, with_five_assays
+from colpo.study.combinations import combine_tests
 from colpo.study.contest import (
     accuracy,
     classify,
     fit_hybrid,
     hold_contest,
-    is_cin2_plus,
 )
 from colpo.study.evaluation import evaluate
 from colpo.study.measures import RuleFigures, rule_figures
 from colpo.study.record import Classifier, Confusion, Counts, Study, Variable, Variables
-from colpo.study.search import Topology, choose, tally
+from colpo.study.search import Topology, choose
 from colpo.study.selection import select_features
 from colpo.study.splitting import (
     SPLIT_NAMES,
@@ -35,7 +35,6 @@ from colpo.study.splitting import (
     TRAINING,
     VALIDATION,
     Folds,
-    Mask,
     pap_grades,
     three_ways,
 )
@@ -61,12 +60,12 @@ def run_study(
     risk_threshold: float = DEFAULT_RISK_THRESHOLD,
     workers: Workers = ALONE,
 ) -> Study:
-    require_enough(given)
+    require_enough_to_evaluate(given)
     examined = replace(given, caution=None)
-    cases, complete = examined.fully_typed(), with_five_assays(examined)
+    cases, complete = examined.fully_typed(), examined.with_five_assays()
     split = three_ways(cases, seed)
     _check_split(cases, split)
-    training, validation = (tally(cases.take(split == each)) for each in (TRAINING, VALIDATION))
+    training, validation = (cases.take(split == each).tally() for each in (TRAINING, VALIDATION))
     sigmas = search.try_sigmas(training.for_pnn(), validation.for_pnn())
     topologies = search.try_topologies(
         training.for_mlp(), validation.for_mlp(), effort.hybrid_topologies, seed, workers
@@ -82,6 +81,8 @@ def run_study(
         source=given.source,
         reconstructed=given.reconstructed,
         caution=given.caution,
+        limitations=limitations(given),
+        trainable=training_obstacle(given) is None,
         seed=seed,
         cases=len(cases),
         left_out=len(given) - len(cases),
@@ -128,7 +129,7 @@ def _count(grades: Integers, columns: Integers, width: int) -> Counts:
 
 def _select(training: LabelledCases) -> Variables:
     cases = training.take(all_known(variables(training)))
-    selection = select_features(tally(cases, variables(cases)))
+    selection = select_features(cases.tally(variables(cases)))
     rankings: dict[str, dict[str, list[str]]] = {}
     for method, classes, order in selection.rankings:
         pair = " and ".join(GRADES[grade] for grade in classes)

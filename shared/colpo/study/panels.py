@@ -45,12 +45,6 @@ class PanelFigures:
     efficient: bool = False
 
 
-def with_all_assays(cases: LabelledCases) -> LabelledCases:
-    """The cases on which every panel can be judged."""
-    cases = cases.scorable()
-    return cases.take(np.array([all(each) for each in cases.distinct], dtype=bool)[cases.kinds])
-
-
 def compare_panels(
     cases: LabelledCases,
     prices: Mapping[str, float],

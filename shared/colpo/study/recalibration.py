@@ -7,7 +7,7 @@ from colpo.model.cases import LabelledCases
 from colpo.model.predictor import Model
 from colpo.model.risk import Calibration
 from colpo.model.risk_fitting import fit_logistic, outcomes_by_pattern
-from colpo.model.training import LEAST_CIN2_PLUS
+from colpo.model.sufficiency import LEAST_OF_A_KIND
 
 _SLOPE_PRIOR_SD = 10.0
 # Flatter than this, the risk would be much the same for every woman.
@@ -37,10 +37,10 @@ def recalibrate(model: Model, cases: LabelledCases) -> Model:
 
 def require_enough(cases: LabelledCases) -> None:
     diseased = cases.scorable().cin2_plus
-    if min(diseased.sum(), (~diseased).sum()) < LEAST_CIN2_PLUS:
+    if min(diseased.sum(), (~diseased).sum()) < LEAST_OF_A_KIND:
         raise ColpoError(
-            f"{cases.source} is too little to recalibrate on: it needs at least {LEAST_CIN2_PLUS}"
-            f" cases with CIN2+ (it has {diseased.sum()}) and {LEAST_CIN2_PLUS} without"
+            f"{cases.source} is too little to recalibrate on: it needs at least {LEAST_OF_A_KIND}"
+            f" cases with CIN2+ (it has {diseased.sum()}) and {LEAST_OF_A_KIND} without"
             f" (it has {(~diseased).sum()})"
         )
 

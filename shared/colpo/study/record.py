@@ -50,6 +50,9 @@ class Study:
     reconstructed: bool
     # If set, whole kinds of case were never examined, and the figures hold for the others only.
     caution: str | None
+    limitations: list[str]
+    # Whether `colpo model train` would take these cases.
+    trainable: bool
     seed: int
     cases: int
     # Not fully typed, and so of no use to the classifiers.

@@ -30,8 +30,8 @@ def study_report(study: Study, train_command: str) -> str:
     )
 
 
-def evaluation_report(evaluation: Evaluation, settings: str) -> str:
-    return _render("evaluation.html", evaluation=evaluation, settings=settings)
+def evaluation_report(evaluation: Evaluation, settings: str, cautions: list[str]) -> str:
+    return _render("evaluation.html", evaluation=evaluation, settings=settings, cautions=cautions)
 
 
 def _render(template: str, **values: object) -> str:

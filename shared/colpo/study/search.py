@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from colpo.model.cases import GRADES, LabelledCases
+from colpo.model.cases import LabelledCases
 from colpo.model.hybrid import require_both_networks
 from colpo.model.levenberg import train_mlp
 from colpo.model.networks import Floats, blocks, squared_distances
@@ -76,14 +76,8 @@ def train_with_search(cases: LabelledCases, seed: int) -> Model:
     """A model of all these cases, with settings that were chosen within them."""
     typed = cases.fully_typed()
     aside = for_tuning(typed, seed)
-    settings = search_briefly(tally(typed.take(~aside)), tally(typed.take(aside)), seed)
+    settings = search_briefly(typed.take(~aside).tally(), typed.take(aside).tally(), seed)
     return train(cases, settings)
-
-
-def tally(cases: LabelledCases, features: Floats | None = None) -> Tally:
-    """On the paper's 18 features, unless others are given."""
-    columns = cases.features() if features is None else features
-    return Tally.of(columns, cases.grades, cases.weights, len(GRADES))
 
 
 def trial(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colpo.model.networks import Floats
-from colpo.model.tally import Integers, Tally
+from colpo.model.networks import Floats, Integers
+from colpo.model.tally import Tally
 
 SHORTLIST = 24
 SELECTED = 18

@@ -17,10 +17,10 @@ from colpo.domain.triage import Judge, Verdict
 from colpo.domain.vocabulary import Grade
 from colpo.model.cards import entry
 from colpo.model.cases import GRADES, LabelledCases
+from colpo.model.networks import Mask
 from colpo.model.predictor import Model
 from colpo.quality.intervals import Estimate
 from colpo.study.measures import share_of
-from colpo.study.splitting import Mask
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,14 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colpo.domain.errors import ColpoError
 from colpo.model.cases import LabelledCases
 from colpo.model.features import PAP_SCALE
-from colpo.model.tally import Integers
-
-Mask = NDArray[np.bool_]
+from colpo.model.networks import Integers, Mask
 
 TRAINING, VALIDATION, TEST = range(3)
 SPLIT_NAMES = ("training", "validation", "test")

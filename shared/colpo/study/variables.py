@@ -9,8 +9,7 @@ from colpo.domain.genotypes import LOW_RISK, NASBA_TYPES, PAPER_HIGH_RISK
 from colpo.domain.vocabulary import Detection, Pap
 from colpo.model.cases import LabelledCases
 from colpo.model.features import PAP_SCALE
-from colpo.model.networks import Floats
-from colpo.study.splitting import Mask
+from colpo.model.networks import Floats, Mask
 
 _DNA_TYPES = sorted(PAPER_HIGH_RISK | LOW_RISK)
 _NASBA_TYPES = sorted(NASBA_TYPES)

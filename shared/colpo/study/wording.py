@@ -52,12 +52,12 @@ def cautions(evaluation: Evaluation) -> Iterator[str]:
 
 def study_cautions(study: Study) -> Iterator[str]:
     yield from cautions(study.evaluation)
+    yield from study.limitations
     if study.left_out:
         yield (
             f"The classifiers do not see {study.left_out:,} cases that lack an assay or numbered"
-            " genotypes, or have ASC-H, AGC or AIS. Pooled HPV results leave out positives alone,"
-            " so the rest may not be typical. The evaluation of the whole model includes partial"
-            " and pooled cases."
+            " genotypes, or have ASC-H, AGC or AIS, so the rest may not be typical. The evaluation"
+            " of the whole model includes partial and pooled cases."
         )
 
 
@@ -150,10 +150,12 @@ def contest_outcome(study: Study) -> str:
 
 def search_outcome(study: Study) -> str:
     [verdict] = [c.margin.verdict for c in study.contest if c.name == SEARCHED and c.margin]
-    return (
-        f"Searched settings against the paper's, on held-out cases: {verdict}."
-        " To train a model with what the searches chose:"
+    advice = (
+        "To train a model with what the searches chose:"
+        if study.trainable
+        else "These cases cannot train a model for service, but can fit the active one's risk:"
     )
+    return f"Searched settings against the paper's, on held-out cases: {verdict}. {advice}"
 
 
 def _contest_row(contender: Contender) -> tuple[str, ...]:

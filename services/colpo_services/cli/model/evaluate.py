@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from colpo.domain.errors import ColpoError
+from colpo.model.sufficiency import limitations, require_enough_to_evaluate
 from colpo.settings import Settings
-from colpo_services.cli.console import JsonOption, out, print_json, print_table
+from colpo_services.cli.console import JsonOption, out, print_json
 from colpo_services.cli.model.network_options import (
     HiddenOption,
     SeedOption,
@@ -16,17 +17,16 @@ from colpo_services.cli.model.network_options import (
     read_settings,
 )
 from colpo_services.cli.model.running import (
-    FEW_CASES,
     JobsOption,
     check_report_path,
     showing_progress,
     write_report,
 )
 from colpo_services.cli.model.sources import REFERENCE, SourceArgument, load_cases
+from colpo_services.cli.model.tables import print_figures
 
 if TYPE_CHECKING:
     from colpo.study.evaluation import Evaluation
-    from colpo.study.wording import Table
 
 
 def run(
@@ -52,40 +52,40 @@ def run(
         check_report_path(report)
     settings = read_settings(sigma, hidden, seed)
     threshold, cases = Settings.load().risk_threshold, load_cases(source)
-    from colpo.model.training import require_enough, train  # Slow to import.
+    require_enough_to_evaluate(cases)
+    from colpo.model.training import train  # Slow to import.
     from colpo.study import wording
     from colpo.study.evaluation import evaluate
     from colpo.study.search import train_with_search
     from colpo.study.splitting import Folds
 
-    require_enough(cases)
     trainer = partial(train_with_search, seed=seed) if search else partial(train, settings=settings)
-    with showing_progress(jobs or (1 if len(cases) < FEW_CASES else None)) as workers:
+    with showing_progress(jobs, len(cases)) as workers:
         evaluation = evaluate(cases, trainer, Folds(folds, repeats, seed), threshold, workers)
-    fixed = None if search else settings
+    fixed, limited = None if search else settings, limitations(cases)
+    cautions, described = (
+        [*wording.cautions(evaluation), *limited],
+        wording.describe_settings(fixed),
+    )
     if report:
         from colpo.study.report import evaluation_report
 
-        write_report(report, evaluation_report(evaluation, wording.describe_settings(fixed)))
+        write_report(report, evaluation_report(evaluation, described, cautions))
     if as_json:
-        print_json(evaluation.as_json() | {"settings": fixed and fixed._asdict()})
+        about = {"settings": fixed and fixed._asdict(), "limitations": limited}
+        print_json(evaluation.as_json() | about)
         return
-    for paragraph in (*wording.cautions(evaluation), wording.describe_settings(fixed)):
+    for paragraph in (*cautions, described):
         out.print(paragraph, end="\n\n")
-    print_figures(evaluation)
-    show(wording.calibration_table(*wording.held_out(evaluation)))
+    print_evaluation(evaluation)
+    print_figures(*wording.calibration_table(*wording.held_out(evaluation)))
 
 
-def print_figures(evaluation: "Evaluation") -> None:
+def print_evaluation(evaluation: "Evaluation") -> None:
     from colpo.study import wording
 
     label, figures = wording.held_out(evaluation)
     out.print(wording.describe(evaluation), end="\n\n")
-    show(wording.rules_table(label, figures))
+    print_figures(*wording.rules_table(label, figures))
     out.print(wording.against_co_test(figures), end="\n\n")
-    show(wording.scores_table(label, figures))
-
-
-def show(table: "Table") -> None:
-    print_table(table.columns, table.rows, table.title)
-    out.print()
+    print_figures(*wording.scores_table(label, figures))

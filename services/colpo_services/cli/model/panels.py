@@ -9,11 +9,13 @@ import typer
 from colpo.domain.errors import ColpoError, quoted
 from colpo.domain.vocabulary import ASSAYS, SCREENING_ASSAYS, plain
 from colpo.model.cases import LabelledCases
+from colpo.model.sufficiency import limitations, require_enough_to_evaluate
 from colpo.settings import Settings
-from colpo_services.cli.console import JsonOption, err, out, print_json, print_table, printable
+from colpo_services.cli.console import JsonOption, err, out, print_json, printable
 from colpo_services.cli.model.network_options import SeedOption
-from colpo_services.cli.model.running import FEW_CASES, JobsOption, showing_progress
+from colpo_services.cli.model.running import JobsOption, showing_progress
 from colpo_services.cli.model.sources import REFERENCE, SourceArgument, load_cases
+from colpo_services.cli.model.tables import print_figures
 
 if TYPE_CHECKING:
     from colpo.study.panels import PanelFigures
@@ -43,13 +45,12 @@ def run(
     if plot:
         _check_plot(plot)
     given = load_cases(source)
-    from colpo.model.training import require_enough  # Slow to import.
-    from colpo.study import panels
+    require_enough_to_evaluate(given)
+    from colpo.study import panels  # Slow to import.
     from colpo.study.splitting import Folds
 
-    require_enough(given)
-    cases, plan = replace(panels.with_all_assays(given), caution=None), Folds(5, repeats, seed)
-    with showing_progress(jobs or (1 if len(cases) < FEW_CASES else None)) as workers:
+    cases, plan = replace(given.with_five_assays(), caution=None), Folds(5, repeats, seed)
+    with showing_progress(jobs, len(cases)) as workers:
         rows = panels.compare_panels(
             cases, prices or panels.TESTS_COUNTED, plan, threshold, workers
         )
@@ -57,9 +58,10 @@ def run(
     if as_json:
         *subsets, reflex = sorted(rows, key=lambda row: row.panel == "reflex")
         about = {"data": given.describe(), "cases": len(cases), **plan._asdict(), "prices": prices}
-        print_json(about | {"panels": subsets, "reflex": reflex})
+        print_json(about | {"limitations": limitations(cases), "panels": subsets, "reflex": reflex})
     else:
-        _print_panels(rows, title, cost)
+        out.print(f"{title}.", *limitations(cases), sep="\n\n", end="\n\n")
+        _print_panels(rows, cost)
     if plot:
         from colpo.study.panels_plot import save_panels_plot
 
@@ -105,21 +107,34 @@ def _check_plot(path: Path) -> None:
         )
 
 
-def _print_panels(rows: list["PanelFigures"], title: str, cost: str) -> None:
-    columns = ["panel", "AUC", "Brier", "sensitivity", "specificity", "referred"]
-    cells = (
-        (
-            row.panel + " *" * row.efficient,
-            row.auc,
-            f"{row.brier.estimate:.3f}",
-            row.sensitivity,
-            row.specificity,
-            f"{row.referred:.0%}",
-            f"{row.cost_per_woman:,.2f}",
-            row.cost_per_cin2_plus_found and f"{row.cost_per_cin2_plus_found:,.1f}",
-        )
-        for row in rows
+def _print_panels(rows: list["PanelFigures"], cost: str) -> None:
+    from colpo.study.wording import percent_range
+
+    print_figures(
+        f"The risk (cross-validated) and the {cost} per woman"
+        "\n* No other panel has a higher AUC for the same cost or less",
+        ["Panel", "AUC", "Brier", cost.capitalize()],
+        [
+            (
+                row.panel + " *" * row.efficient,
+                str(row.auc),
+                f"{row.brier.estimate:.3f}",
+                f"{row.cost_per_woman:,.2f}",
+            )
+            for row in rows
+        ],
     )
-    print_table([*columns, f"{cost} per woman", f"{cost} per CIN2+ found"], cells, title)
-    out.print("* No other panel has a higher AUC for the same cost or less.")
-    out.print("Sensitivity and specificity are the action's, with the model not validated.")
+    print_figures(
+        "The action, with the model not validated (cross-validated)",
+        ["Panel", "Sensitivity", "Specificity", "Referred", f"{cost.capitalize()} per CIN2+ found"],
+        [
+            (
+                row.panel,
+                percent_range(row.sensitivity),
+                percent_range(row.specificity),
+                f"{row.referred:.0%}",
+                "" if (each := row.cost_per_cin2_plus_found) is None else f"{each:,.1f}",
+            )
+            for row in rows
+        ],
+    )

@@ -20,12 +20,12 @@ JobsOption = Annotated[
     int | None, typer.Option(min=1, max=256, help="Processes to use. The figures are the same.")
 ]
 # With fewer cases, a cross-validation is done before more processes would have started.
-FEW_CASES = 5000
+_FEW_CASES = 5000
 _MOST_JOBS_UNASKED = 8
 
 
 @contextmanager
-def showing_progress(jobs: int | None) -> Iterator["Workers"]:
+def showing_progress(jobs: int | None, cases: int, long: bool = False) -> Iterator["Workers"]:
     """Bars on a terminal; anywhere else, a line as each stage starts."""
     from joblib import cpu_count
 
@@ -42,7 +42,8 @@ def showing_progress(jobs: int | None) -> Iterator["Workers"]:
                     err.print(f"{stage}...")
             bars.update(tasks[stage], completed=done)
 
-        yield Workers(jobs or min(cpu_count(), _MOST_JOBS_UNASKED), show)
+        most = _MOST_JOBS_UNASKED if long or cases >= _FEW_CASES else 1
+        yield Workers(jobs or min(cpu_count(), most), show)
 
 
 def check_report_path(path: Path) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from colpo.domain.errors import ColpoError
 from colpo.domain.predictions import UNVALIDATED_NOTICE
-from colpo.domain.vocabulary import CIN2_PLUS
+from colpo.domain.vocabulary import CIN2_PLUS, Detection
 from colpo.model.predictor import Model
 from colpo.runtime import registry
 from colpo.settings import Settings
@@ -112,7 +112,12 @@ def _print_preview(found: "Preview", every: bool) -> None:
         out.print(f"These cases do not stand for all the lab's: {data['caution']}")
     if listed := [case for case in found.spared if every or case.histology in CIN2_PLUS]:
         print_table(
-            ["specimen", "histology", "risk", *listed[0].results],
-            ((c.specimen_id, c.histology, c.cin2_plus_risk, *c.results.values()) for c in listed),
+            ["specimen", "histology", "risk", "findings"],
+            ((c.specimen_id, c.histology, c.cin2_plus_risk, _findings(c.results)) for c in listed),
             "Referrals spared" if every else "CIN2+ missed only because of validation",
         )
+
+
+def _findings(results: dict[str, str]) -> str:
+    found = (f"{assay} {text}" for assay, text in results.items() if text != Detection.NEGATIVE)
+    return "; ".join(found)

@@ -3,22 +3,25 @@
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from colpo.settings import Settings
 from colpo_services.cli.console import JsonOption, out, print_json, printable
-from colpo_services.cli.model.evaluate import print_figures, show
+from colpo_services.cli.model.evaluate import print_evaluation
 from colpo_services.cli.model.network_options import SeedOption
 from colpo_services.cli.model.running import (
-    FEW_CASES,
     JobsOption,
     check_report_path,
     showing_progress,
     write_report,
 )
 from colpo_services.cli.model.sources import REFERENCE, SourceArgument, load_cases
+from colpo_services.cli.model.tables import print_figures
+
+if TYPE_CHECKING:
+    from colpo.study.record import Study
 
 
 def run(
@@ -39,9 +42,9 @@ def run(
     from colpo.study.report import study_report
 
     effort = method.QUICK if quick else method.FULL
-    with showing_progress(jobs or (1 if quick and len(cases) < FEW_CASES else None)) as workers:
+    with showing_progress(jobs, len(cases), long=not quick) as workers:
         study = method.run_study(cases, effort, seed, threshold, workers)
-    command = _train_command(source, study.sigma, study.hidden_layers, seed)
+    command = shlex.join(["colpo", "model", *_next_step(source, study)])
     write_report(report, study_report(study, command))
     if as_json:
         paper = compare_with_paper(study)
@@ -49,14 +52,16 @@ def run(
         return
     for caution in wording.study_cautions(study):
         out.print(caution, end="\n\n")
-    show(wording.contest_table(study))
+    print_figures(*wording.contest_table(study))
     out.print(wording.contest_outcome(study), end="\n\n")
-    print_figures(study.evaluation)
+    print_evaluation(study.evaluation)
     out.print(wording.search_outcome(study))
     out.print(f"  {printable(command)}", soft_wrap=True)
 
 
-def _train_command(source: str, sigma: float, hidden: tuple[int, ...], seed: int) -> str:
-    options = ["--sigma", f"{sigma:g}", "--hidden", ",".join(map(str, hidden))]
-    seeded = ["--seed", str(seed)] if seed else []
-    return shlex.join(["colpo", "model", "train", source, *options, *seeded])
+def _next_step(source: str, study: "Study") -> list[str]:
+    if not study.trainable:
+        return ["recalibrate", "--on", source]
+    hidden = ",".join(map(str, study.hidden_layers))
+    seeded = ["--seed", str(study.seed)] if study.seed else []
+    return ["train", source, "--sigma", f"{study.sigma:g}", "--hidden", hidden, *seeded]

@@ -11,6 +11,7 @@ from colpo.domain.errors import ColpoError
 from colpo.domain.findings import Finding, Results
 from colpo.domain.vocabulary import Assay, Pap
 from colpo.model.predictor import Model
+from colpo.model.sufficiency import training_obstacle
 from colpo.runtime import registry
 from colpo.settings import Settings
 from colpo.store.database import Database
@@ -29,7 +30,7 @@ from colpo_services.cli.model.registry import (
     print_card,
     write_model,
 )
-from colpo_services.cli.model.running import FEW_CASES, JobsOption, showing_progress
+from colpo_services.cli.model.running import JobsOption, showing_progress
 from colpo_services.cli.model.sources import AUDIT, SourceArgument, SourceOption, load_cases
 
 OutOption = Annotated[
@@ -51,18 +52,13 @@ def train(
     """Train and cross-validate a model. It is neither active nor validated until you say so."""
     settings, keep = read_settings(sigma, hidden, seed), _keeper(file, by)
     threshold, cases = Settings.load().risk_threshold, load_cases(source)
+    if obstacle := training_obstacle(cases):
+        raise ColpoError(obstacle)
     from colpo.model import training  # Slow to import.
     from colpo.study.evaluation import evaluate
 
-    if cases.caution:
-        # Its risk for a normal Pap would be that of the few such women who were referred.
-        raise ColpoError(
-            f"{cases.source} would train a biased model, as {cases.caution}: examine a random"
-            " sample of the women who were not referred, or use `colpo model recalibrate`"
-        )
-    training.require_enough(cases)
     trainer = partial(training.train, settings=settings)
-    with showing_progress(jobs or (1 if len(cases) < FEW_CASES else None)) as workers:
+    with showing_progress(jobs, len(cases)) as workers:
         evaluation = evaluate(cases, trainer, risk_threshold=threshold, workers=workers)
     model = trainer(cases).with_card(evaluation=evaluation.as_json())
     _report(model, keep(model), threshold, as_json)
@@ -84,7 +80,8 @@ def recalibrate(
     recalibration.require_enough(cases)
     if parent.trained_on(cases):
         raise ColpoError(
-            f"model {parent.id} was trained on cases in {cases.source}: it needs others"
+            f"model {parent.id} was trained on cases in {cases.source}: recalibrate on others,"
+            " such as a later period with --on audit:FROM.."
         )
     model = recalibration.recalibrate(parent, cases)
     evaluation = evaluate(
