@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from colpo.model.cohort import cohort_rows
+from colpo.study import plots
 from colpo.study.agreement import published
 from colpo_services.cli.console import out
 from colpo_services.cli.model.tables import print_figures
@@ -70,7 +71,7 @@ def test_the_printed_command_trains_a_model_with_the_chosen_settings(
     reference, bare_colpo, tmp_path
 ):
     study, _ = reference
-    arguments = shlex.split(study["train_command"])[2:]
+    arguments = shlex.split(study["next_command"])[2:]
     card = succeed(bare_colpo, *arguments, "--out", tmp_path / "model.json", "--json")["card"]
     assert card["settings"]["sigma"] == study["sigma"]
     assert card["settings"]["hidden_layers"] == study["hidden_layers"]
@@ -88,6 +89,13 @@ def test_the_report_needs_no_other_file_and_fits_a_phone(reference, chromium_pat
         assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") == 5
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         assert "no clinical validation" in page.inner_text(".caution")
+
+
+def test_a_plots_whole_percentages_stand_at_whole_percentages():
+    axes = plots._axes(4.8, 3.8)
+    axes.plot([0, 1], [0.155, 0.335], label="error")
+    plots._finish(axes, "σ", "Cases", shares="y")
+    assert 100 * axes.get_yticks() == pytest.approx((100 * axes.get_yticks()).round())
 
 
 def test_a_labs_table_with_partial_cases_and_markup_in_its_name(bare_colpo, tmp_path):

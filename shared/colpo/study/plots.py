@@ -16,7 +16,6 @@ from colpo.study.evaluation import SCORES, Figures
 from colpo.study.record import Study
 
 _TEAL, _ORANGE, _BLUE, _GREY = "#0f766e", "#c2410c", "#3b5bab", "#7b8794"
-_PERCENT = PercentFormatter(1, decimals=0)
 
 
 def plot_contest(study: Study) -> str:
@@ -118,7 +117,10 @@ def _finish(axes: Axes, across: str, up: str, shares: str) -> str:
     axes.set(xlabel=across, ylabel=up)
     axes.legend(frameon=False)
     for name in shares:
-        getattr(axes, f"{name}axis").set_major_formatter(_PERCENT)
+        axis = getattr(axes, f"{name}axis")
+        # Steps of 2.5 would be labelled 18%, 20%, 22%.
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
     return _address(axes)
 
 

@@ -14,12 +14,12 @@ from colpo.study.evaluation import Evaluation
 from colpo.study.record import Study
 
 
-def study_report(study: Study, train_command: str) -> str:
+def study_report(study: Study, next_command: str) -> str:
     return _render(
         "study.html",
         study=study,
         evaluation=study.evaluation,
-        train_command=train_command,
+        next_command=next_command,
         comparisons=compare_with_paper(study),
         paper=published() if study.reconstructed else None,
         paper_rows=published_accuracy(),

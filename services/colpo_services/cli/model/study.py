@@ -48,7 +48,7 @@ def run(
     write_report(report, study_report(study, command))
     if as_json:
         paper = compare_with_paper(study)
-        print_json(asdict(study) | {"train_command": command, "beside_paper": paper})
+        print_json(asdict(study) | {"next_command": command, "beside_paper": paper})
         return
     for caution in wording.study_cautions(study):
         out.print(caution, end="\n\n")
