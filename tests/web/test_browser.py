@@ -77,6 +77,14 @@ def test_the_threshold_explorer_follows_the_keyboard(lab, page):
     assert float(ring.get_attribute("cx")) > float(before)
 
 
+def test_pages_fit_a_narrow_screen(lab, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(lab.link())
+    for path in ("/", "/worklists", "/performance", "/performance/calibration"):
+        page.goto(lab.url + path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 390, path
+
+
 def test_markup_is_shown_as_text(sqlite_web, page):
     named = dict.fromkeys(("patient_id", "lot", "site"), MARKUP)
     held = read_json(b'{"specimen_id": "<img>", "assay": "<img>", "reported_at": "2026-03-02"}')

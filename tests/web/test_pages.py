@@ -80,6 +80,26 @@ def test_the_api_gives_what_the_commands_give(lab):
     assert qa.get("/api/audit/summary?sit=north").status_code == 400
 
 
+def test_a_filter_that_would_be_ignored_is_refused(sqlite_web):
+    qa = sqlite_web.with_token()
+    for path, cause in {
+        "/performance?sit=north": "is not a filter",
+        "/performance?action=routine": "is not a filter",
+        "/performance/cases.csv?cel=fn": "is not a filter",
+        f"{DRAFT}&sit=north": "is not a filter",
+        "/api/audit/summary?site=north&site=south": "site only once",
+        "/api/worklists/urgent?site=north": "cannot be filtered by site",
+        "/worklists/unmatched.csv?lot=L1": "cannot be filtered by lot",
+    }.items():
+        answer = qa.get(path)
+        assert answer.status_code == 400 and cause in answer.text, path
+
+
+def test_the_form_shows_every_filter_in_force(sqlite_web):
+    page = sqlite_web.with_token().get("/performance?lot=L1&assay=p16&basis=partial").text
+    assert {"L1", "p16", "partial"} <= set(re.findall(r'value="([^"]+)" selected', page))
+
+
 @pytest.mark.parametrize("specimen_id", ["26/C/007", "a b?c#d%2F", "Ω/"])
 def test_any_id_finds_its_case(sqlite_web, specimen_id):
     feed(sqlite_web.database, screen(specimen_id))
@@ -115,7 +135,8 @@ def test_a_report_is_signed_as_it_was_read_and_stays_so(web):
     key = re.search(r'name="key" value="([^"]+)"', qa.get(DRAFT).text)[1]
     feed(web.database, screen("SPEC-2"))
     assert qa.submit("/reports", key=key, comment="<i>Agreed</i>").status_code == 303
-    assert qa.submit("/reports", key=key).status_code == 409
+    again = qa.submit(DRAFT.replace("/draft", ""), key=key, comment="Kept.")
+    assert again.status_code == 409 and "Kept.</textarea>" in again.text
     signed = qa.get("/reports/1?save=true").content
     assert re.search(r"0 verified cases of\s+1 ", signed.decode())
     assert b"&lt;i&gt;Agreed" in signed and b"Signed by <strong>qa" in signed

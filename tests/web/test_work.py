@@ -9,10 +9,12 @@ from urllib.parse import quote
 import pytest
 from sqlalchemy import func, select
 
+from colpo.domain.alerts import Alert, AlertKind
 from colpo.domain.events import Held
 from colpo.domain.validation import read_json
 from colpo.store import reviews
 from colpo.store.access_log import collect_spooled, read_access_log
+from colpo.store.alerts import raise_alerts
 from colpo.store.catalogue import metadata
 from tests.support.pipeline import event, feed, screen, settle
 
@@ -44,6 +46,33 @@ def test_a_review_settles_a_miss_until_there_is_news(web):
     assert (row["reviewed_by"], row["note"]) == ("qa", "Slide reread.")
     feed(web.database, [event("histology", "cancer", "B2", hour=480)])
     assert [row["eventual_histology"] for row in rows(qa, "missed")] == ["cancer"]
+
+
+def test_a_missed_case_shows_the_diagnosis_that_came_after_its_window(sqlite_web):
+    feed(sqlite_web.database, [*screen(), event("histology", "cancer", "B1", hour=24 * 250)])
+    page = sqlite_web.with_token().get("/case?id=S1").text
+    assert "<strong>Cancer</strong>" in page and 'href="/case?id=B1"' in page
+
+
+def test_every_kind_of_alert_is_on_a_worklist(sqlite_web):
+    kinds = set(AlertKind) - {AlertKind.HELD}  # That list shows the input itself.
+    with sqlite_web.database.write() as connection:
+        raised = [Alert(kind, "", f"About {kind}.", "S1") for kind in kinds]
+        raise_alerts(connection, raised, datetime.now(UTC))
+    qa = sqlite_web.with_token()
+    listed = [row["kind"] for name in qa.get("/api/worklists").json() for row in rows(qa, name)]
+    assert sorted(listed) == sorted(kinds)
+    overview = qa.get("/").text
+    assert "About unscored." in overview and "About undelivered." in overview
+
+
+def test_a_mistyped_field_changes_nothing(sqlite_web):
+    feed(sqlite_web.database, screen())
+    qa, sent = sqlite_web.with_token(), {"specimen_id": "S1", "note": "Wrong tube."}
+    mistyped = sent | {"assay": "pap", "result": "HSIL", "state": "cancelled"}
+    assert "state" in qa.post("/api/corrections", json=mistyped).json()["detail"]
+    assert qa.post("/api/reviews", json=sent | {"worklist": "urgent"}).status_code == 400
+    assert "Wrong tube." not in qa.get("/case?id=S1").text
 
 
 def test_a_review_can_lapse(database):

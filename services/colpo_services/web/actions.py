@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from sqlalchemy import Connection
 
 from colpo.domain.errors import ColpoError, Unusable, quoted
@@ -15,6 +15,7 @@ from colpo.store import alerts, held
 from colpo.store.audit.filters import Day, Name
 from colpo.store.reviews import add_review
 from colpo.store.web_writing import write_promptly
+from colpo_services.web.posted import Posted
 from colpo_services.web.visit import Visit
 from colpo_services.web.worklists import WORKLISTS
 
@@ -22,11 +23,10 @@ Note = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 HeldId = Annotated[int, Field(ge=1, le=2**62)]
 # What a correction keeps of the report that it replaces, so that the audit still knows its lot.
 _KEPT = ("collected_at", "site", "instrument", "lot")
+_TOPICS = ("case", *(name for name, each in WORKLISTS.items() if each.kind in ("audit", "open")))
 
 
-class Action(BaseModel):
-    model_config = ConfigDict(str_strip_whitespace=True)
-
+class Action(Posted):
     def carry_out(self, visit: Visit) -> None:
         with write_promptly(visit.database) as connection:
             self._do(connection, visit)
@@ -46,8 +46,8 @@ class Review(Action):
 
     def _do(self, connection: Connection, visit: Visit) -> None:
         _case(connection, visit, self.specimen_id)
-        if self.worklist != "case" and self.worklist not in WORKLISTS:
-            raise ColpoError(f"there is no worklist named {quoted(self.worklist)}")
+        if self.worklist not in _TOPICS:
+            raise ColpoError(f"a review's worklist is one of {', '.join(_TOPICS)}")
         add_review(connection, self.specimen_id, self.worklist, _said(self.note), visit.name)
 
 

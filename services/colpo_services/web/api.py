@@ -25,7 +25,7 @@ from colpo.store.audit.filters import Filters
 from colpo.store.monitor import control_charts
 from colpo_services.web import actions
 from colpo_services.web.calculator import Entered, calculate
-from colpo_services.web.filtering import Filtered
+from colpo_services.web.filtering import Filtered, Selected, refuse_unknown
 from colpo_services.web.pages.reports import signed_reports
 from colpo_services.web.visit import Visitor, as_json
 from colpo_services.web.worklist_rows import Asked
@@ -56,13 +56,10 @@ _ACTIONS: dict[str, type[actions.Action]] = {
 }
 
 
-def _refuse_unknown(request: Request) -> None:
-    """A mistyped filter would otherwise pass the whole lab's figures off as one site's."""
+def _refuse_undocumented(request: Request) -> None:
     route = request.scope["route"]
     operation = request.app.openapi()["paths"][route.path_format][min(route.methods).lower()]
-    known = {parameter["name"] for parameter in operation.get("parameters", ())}
-    if unknown := request.query_params.keys() - known:
-        raise HTTPException(400, f"{quoted(min(unknown))} is not a parameter here: see /docs")
+    refuse_unknown(request, {parameter["name"] for parameter in operation.get("parameters", ())})
 
 
 def _documented(*models: type[BaseModel]) -> dict[str, Any]:
@@ -79,7 +76,8 @@ def _documented(*models: type[BaseModel]) -> dict[str, Any]:
 
 # The guard has checked the token; HTTPBearer only puts it in the OpenAPI document.
 router = APIRouter(
-    prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(_refuse_unknown)]
+    prefix="/api",
+    dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(_refuse_undocumented)],
 )
 
 
@@ -105,12 +103,11 @@ def audit_trend(visit: Visitor, filters: Filtered, per: Period = "month") -> Res
 
 @router.get("/audit/cases", openapi_extra=_documented(Filters, selection.Selection))
 def audit_cases(
-    visit: Visitor, filters: Filtered, limit: Limit = PAGE_SIZE, offset: Offset = 0
+    visit: Visitor, selected: Selected, limit: Limit = PAGE_SIZE, offset: Offset = 0
 ) -> Response:
     """The cases behind any count in a report, oldest first."""
-    chosen = selection.Selection.read(visit.request.query_params)
     with visit.database.read() as connection:
-        page = selection.cases(connection, filters, chosen).page(limit, offset)
+        page = selection.cases(connection, *selected).page(limit, offset)
     visit.log("view", "cases", rows=len(page["rows"]))
     return as_json(page)
 
@@ -140,8 +137,8 @@ def worklist(
 ) -> Response:
     """A page of one worklist."""
     with visit.database.read() as connection:
-        rows = find_worklist(name).rows(Asked(connection, visit.settings, filters, history))
-        page = rows.as_json(limit, offset)
+        asked = Asked(connection, visit.settings, filters, history)
+        page = find_worklist(name, filters).rows(asked).as_json(limit, offset)
     visit.log("view", f"worklist {name}", rows=len(page["rows"]))
     return as_json(page)
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
 
 from colpo.domain.cases import assemble
 from colpo.domain.errors import ColpoError
@@ -11,13 +11,14 @@ from colpo.domain.events import ResultEvent
 from colpo.domain.values import read_value
 from colpo.domain.vocabulary import SCREENING_ASSAYS
 from colpo.store.audit.filters import Name
+from colpo_services.web.posted import Posted
 from colpo_services.web.visit import Visit
 
 
-class Entered(BaseModel):
+class Entered(Posted):
     """Each result as a case table's cell. An empty or missing one was not done."""
 
-    model_config = ConfigDict(str_strip_whitespace=True, coerce_numbers_to_str=True, extra="forbid")
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     pap: Name = ""
     hpv_dna: Name = ""

@@ -9,6 +9,7 @@ from colpo.domain.predictions import UNVALIDATED_NOTICE
 from colpo.domain.rules import Action
 from colpo.domain.vocabulary import RESULTS, Assay
 from colpo.quality.verification import MEASURES
+from colpo.store.audit.filters import Filters
 from colpo_services.web import wording
 from colpo_services.web.policy import SCRIPT, STYLE
 from colpo_services.web.worklists import ALARMS
@@ -28,6 +29,7 @@ _TEMPLATES.globals.update(
     NOTICES=wording.NOTICES,
     ACTIONS=frozenset(Action),
     ALARMS=ALARMS,
+    FILTERS=frozenset(Filters.model_fields),
     MEASURES=MEASURES,
     RESULTS={assay: list(dict.fromkeys(RESULTS[assay].values())) for assay in Assay},
 )

@@ -1,6 +1,6 @@
 """The worklists, from the most pressing to the least."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import timedelta
 from functools import partial
 from typing import Literal, NamedTuple
@@ -9,6 +9,8 @@ from fastapi import HTTPException
 
 from colpo.audit import worklists as audited
 from colpo.domain.alerts import AlertKind
+from colpo.store.audit.filters import Filters
+from colpo_services.web.filtering import chosen
 from colpo_services.web.lists import Rows
 from colpo_services.web.worklist_rows import Asked, alert_rows, audit_rows, held_rows, open_rows
 
@@ -17,6 +19,7 @@ CHASE_AGAIN = timedelta(days=60)
 
 _ALERT = ("raised_at", "specimen_id", "patient_id", "message", "action_now")
 _SCREEN = ("specimen_id", "patient_id", "collected_at", "pap", "hpv_dna")
+_OF_SCREENS = Filters.model_fields.keys() - {"endpoint"}
 
 
 class Worklist(NamedTuple):
@@ -26,6 +29,7 @@ class Worklist(NamedTuple):
     kind: Literal["alerts", "held", "open", "audit"]
     shown: tuple[str, ...]
     source: Callable[[Asked, str], Rows]
+    filters: Collection[str] = ()  # Those of the audit's that narrow it.
 
     def rows(self, asked: Asked) -> Rows:
         return self.source(asked, self.name)
@@ -42,6 +46,23 @@ _WORKLISTS = (
         partial(alert_rows, (AlertKind.URGENT_FINDING, AlertKind.REFERRAL_WITHDRAWN)),
     ),
     Worklist(
+        "unscored",
+        "Unscored cases",
+        "Cases that Colpo failed to judge, so their results have no recommendation. Triage each by"
+        " hand, tell whoever runs Colpo, then acknowledge.",
+        "alerts",
+        _ALERT,
+        partial(alert_rows, (AlertKind.UNSCORED,)),
+    ),
+    Worklist(
+        "undelivered",
+        "Undelivered",
+        "Events that did not reach the lab's system. Pass them on another way, then acknowledge.",
+        "alerts",
+        _ALERT,
+        partial(alert_rows, (AlertKind.UNDELIVERED,)),
+    ),
+    Worklist(
         "alarms",
         "Alarms",
         "Sensitivity, specificity or an assay's positivity has left the lab's baseline."
@@ -54,7 +75,7 @@ _WORKLISTS = (
         "conflicts",
         "Conflicts",
         "Results that disagree, or two patients on one specimen. Open the case and record a"
-        " correction: acknowledging alone does not settle it.",
+        " correction, which closes the entry. Acknowledging hides it and settles nothing.",
         "alerts",
         _ALERT,
         partial(alert_rows, (AlertKind.CONFLICT,)),
@@ -67,14 +88,6 @@ _WORKLISTS = (
         "held",
         ("held_at", "specimen_id", "format", "cause"),
         held_rows,
-    ),
-    Worklist(
-        "undelivered",
-        "Undelivered",
-        "Events that did not reach the lab's system. Pass them on another way, then acknowledge.",
-        "alerts",
-        _ALERT,
-        partial(alert_rows, (AlertKind.UNDELIVERED,)),
     ),
     Worklist(
         "overdue",
@@ -91,6 +104,7 @@ _WORKLISTS = (
         "audit",
         (*_SCREEN, "action", "eventual_histology", "eventual_biopsied_at"),
         partial(audit_rows, audited.missed),
+        _OF_SCREENS,
     ),
     Worklist(
         "discrepancies",
@@ -99,6 +113,7 @@ _WORKLISTS = (
         "audit",
         (*_SCREEN, "action", "histology", "biopsied_at"),
         partial(audit_rows, audited.discrepancies),
+        _OF_SCREENS,
     ),
     Worklist(
         "follow-up",
@@ -108,6 +123,7 @@ _WORKLISTS = (
         "audit",
         (*_SCREEN, "cin2_plus_risk", "days_since"),
         partial(audit_rows, audited.without_follow_up, lasting=CHASE_AGAIN),
+        _OF_SCREENS,
     ),
     Worklist(
         "unmatched",
@@ -116,6 +132,7 @@ _WORKLISTS = (
         "audit",
         ("specimen_id", "patient_id", "collected_at", "histology", "cause"),
         partial(audit_rows, audited.unmatched),
+        ("since", "until", "as_of"),
     ),
     Worklist(
         "open",
@@ -129,9 +146,12 @@ _WORKLISTS = (
 WORKLISTS = {worklist.name: worklist for worklist in _WORKLISTS}
 
 
-def find_worklist(name: str) -> Worklist:
+def find_worklist(name: str, filters: Filters) -> Worklist:
+    """A filter that it would ignore is refused, or the whole list would pass for a part."""
     if name not in WORKLISTS:
         raise HTTPException(404, f"the worklists are {', '.join(WORKLISTS)}")
+    if idle := chosen(filters).keys() - WORKLISTS[name].filters:
+        raise HTTPException(400, f"this worklist cannot be filtered by {min(idle)}")
     return WORKLISTS[name]
 
 

@@ -11,17 +11,13 @@ from colpo_services.web.visit import Visitor
 router = APIRouter()
 
 
-class EnteredInForm(Entered, extra="ignore"):
-    """The form also sends its token."""
-
-
 @router.get("/calculator")
 def empty_form(visit: Visitor) -> Response:
     return visit.page("calculator", entered=Entered(), triage=None)
 
 
 @router.post("/calculator")
-def filled_form(visit: Visitor, entered: Annotated[EnteredInForm, Form()]) -> Response:
+def filled_form(visit: Visitor, entered: Annotated[Entered, Form()]) -> Response:
     try:
         return visit.page("calculator", entered=entered, triage=calculate(visit, entered))
     except ColpoError as error:

@@ -11,6 +11,7 @@ from colpo_services.web.worklists import WORKLISTS, count_work
 
 router = APIRouter()
 
+_PRESSING = ("urgent", "unscored", "undelivered", "alarms")
 _SHOWN = 5
 
 
@@ -18,15 +19,13 @@ _SHOWN = 5
 def overview(visit: Visitor) -> Response:
     with visit.database.read() as connection:
         asked = Asked(connection, visit.settings)
-        urgent, alarms = (
-            list(WORKLISTS[name].rows(asked).read(_SHOWN, 0)) for name in ("urgent", "alarms")
-        )
+        pressing = {name: list(WORKLISTS[name].rows(asked).read(_SHOWN, 0)) for name in _PRESSING}
         context = {
             "counts": count_work(asked),
             "summary": summary(connection, Filters()),
             "has_baseline": current_period(connection) is not None,
             "judge": visit.site.serving.judges(connection).active,
         }
-    if urgent:
-        visit.log("view", "overview", rows=len(urgent))
-    return visit.page("overview", worklists=WORKLISTS, urgent=urgent, alarms=alarms, **context)
+    if named := [row for rows in pressing.values() for row in rows if row["specimen_id"]]:
+        visit.log("view", "overview", rows=len(named))
+    return visit.page("overview", worklists=WORKLISTS, pressing=pressing, **context)

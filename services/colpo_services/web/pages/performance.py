@@ -18,7 +18,7 @@ from colpo.audit.trend import Period, trend
 from colpo.audit.workload import workload
 from colpo.store.audit.filters import Filters
 from colpo_services.web import plots
-from colpo_services.web.filtering import Filtered, filter_form
+from colpo_services.web.filtering import Filtered, Selected, filter_form
 from colpo_services.web.lists import PageNumber, Rows
 from colpo_services.web.visit import Visit, Visitor
 from colpo_services.web.wording import count, percent
@@ -76,8 +76,8 @@ def follow_up_page(visit: Visitor, filters: Filtered) -> Response:
 
 
 @router.get("/performance/cases")
-def cases_page(visit: Visitor, filters: Filtered, page: PageNumber = 1) -> Response:
-    chosen = selection.Selection.read(visit.request.query_params)
+def cases_page(visit: Visitor, selected: Selected, page: PageNumber = 1) -> Response:
+    filters, chosen = selected
     with visit.database.read() as connection:
         shown = Rows.of(selection.cases(connection, filters, chosen)).page(page)
     visit.log("view", "cases", rows=len(shown.rows))
@@ -86,10 +86,9 @@ def cases_page(visit: Visitor, filters: Filtered, page: PageNumber = 1) -> Respo
 
 
 @router.get("/performance/cases.csv")
-def export_cases(visit: Visitor, filters: Filtered) -> Response:
-    chosen = selection.Selection.read(visit.request.query_params)
+def export_cases(visit: Visitor, selected: Selected) -> Response:
     with visit.database.read() as connection:
-        rows = Rows.of(selection.cases(connection, filters, chosen))
+        rows = Rows.of(selection.cases(connection, *selected))
         response = rows.as_csv("cases")
     visit.log("export", "cases", rows=rows.total)
     return response

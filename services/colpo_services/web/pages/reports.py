@@ -17,11 +17,15 @@ from colpo_services.web.filtering import Filtered, filter_form
 from colpo_services.web.lists import PageNumber, Rows, attachment
 from colpo_services.web.policy import content_policy
 from colpo_services.web.qa_report import Draft, Signature, draft_report, recent_quarters
-from colpo_services.web.visit import Visitor, redirect
+from colpo_services.web.visit import Visit, Visitor, redirect
 
 router = APIRouter()
 
 _DRAFTS: Drafts[Draft] = Drafts()
+_GONE = (
+    "nothing was signed now: that draft had expired, or is on the Reports page already."
+    " Here is a fresh one, with your conclusions. Read it again before you sign"
+)
 
 
 @router.get("/reports")
@@ -35,17 +39,18 @@ def index(visit: Visitor, page: PageNumber = 1) -> Response:
 
 @router.get("/reports/draft")
 def draft_page(visit: Visitor, filters: Filtered) -> Response:
-    draft = draft_report(visit, filters)
-    key = _DRAFTS.keep(draft) if visit.may_work else None
-    return visit.page("report/draft", draft=draft, key=key)
+    return _draft_page(visit, filters)
 
 
 @router.post("/reports")
 def sign(
-    visit: Visitor, key: Annotated[str, Form()], comment: Annotated[Note, Form()] = ""
+    visit: Visitor,
+    filters: Filtered,
+    key: Annotated[str, Form()],
+    comment: Annotated[Note, Form()] = "",
 ) -> Response:
     if (draft := _DRAFTS.take(key)) is None:
-        raise HTTPException(409, "this draft is signed already, or has expired: see Reports")
+        return _draft_page(visit, filters, comment, _GONE)
     signature = Signature(visit.name, datetime.now(UTC), comment.strip())
     with write_promptly(visit.database) as connection:
         document = draft.signed(signature)
@@ -67,6 +72,15 @@ def signed_page(
     return HTMLResponse(
         document, headers=headers | {"Content-Security-Policy": content_policy(style)}
     )
+
+
+def _draft_page(
+    visit: Visit, filters: Filters, comment: str = "", error: str | None = None
+) -> Response:
+    draft = draft_report(visit, filters)
+    key = _DRAFTS.keep(draft) if visit.may_work else None
+    context = {"draft": draft, "key": key, "comment": comment, "error": error}
+    return visit.page("report/draft", 409 if error else 200, **context)
 
 
 def signed_reports(connection: Connection) -> Rows:

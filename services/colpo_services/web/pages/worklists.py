@@ -24,7 +24,8 @@ def index(visit: Visitor) -> Response:
 @router.get("/worklists/{name}.csv")
 def export(visit: Visitor, name: str, filters: Filtered, history: bool = False) -> Response:
     with visit.database.read() as connection:
-        rows = find_worklist(name).rows(Asked(connection, visit.settings, filters, history))
+        asked = Asked(connection, visit.settings, filters, history)
+        rows = find_worklist(name, filters).rows(asked)
         response = rows.as_csv(name)
     visit.log("export", f"worklist {name}", rows=rows.total)
     return response
@@ -34,10 +35,10 @@ def export(visit: Visitor, name: str, filters: Filtered, history: bool = False) 
 def worklist_page(
     visit: Visitor, name: str, filters: Filtered, history: bool = False, page: PageNumber = 1
 ) -> Response:
-    worklist = find_worklist(name)
+    worklist = find_worklist(name, filters)
     with visit.database.read() as connection:
         shown = worklist.rows(Asked(connection, visit.settings, filters, history)).page(page)
-        form = filter_form(connection, filters) if worklist.kind == "audit" else None
+        form = filter_form(connection, filters) if worklist.filters else None
     visit.log("view", f"worklist {name}", rows=len(shown.rows))
     return visit.page("worklist", worklist=worklist, page=shown, form=form, history=history)
 

@@ -14,6 +14,7 @@ class Outcome(NamedTuple):
     revision: int | None = None  # The one that is audited.
     biopsies: tuple[Biopsy, ...] = ()  # In the window or under the case's own id, oldest first.
     counting: Biopsy | None = None
+    later: Biopsy | None = None  # Her worst diagnosis within five years, if it is another.
 
 
 def outcome_of(connection: Connection, specimen_id: str) -> Outcome:
@@ -23,7 +24,9 @@ def outcome_of(connection: Connection, specimen_id: str) -> Outcome:
         return Outcome()
     linked = _linked(connection, case.screen)
     counting = next((each for each in linked if each.specimen_id == row.biopsy_id), None)
-    return Outcome(row.revision, linked, counting)
+    later_id = {row.eventual_biopsy_id} - {row.biopsy_id, None}
+    later = read_biopsies(connection, "specimen_id", later_id).get(row.eventual_biopsy_id)
+    return Outcome(row.revision, linked, counting, later)
 
 
 def _linked(connection: Connection, screen: Screen) -> tuple[Biopsy, ...]:
