@@ -1,5 +1,6 @@
 from contextlib import closing
 
+import openpyxl
 import orjson
 import pytest
 from sqlalchemy import delete, insert, select
@@ -20,12 +21,13 @@ from colpo.store.intake import record
 from colpo.store.results import events_of
 from colpo.store.schema import migrate
 from colpo.store.tables import held, predictions, results
-from colpo.store.web_tables import access_log, reviews
+from colpo.store.web_tables import access_log, reviews, signed_reports
 from tests.operations.records import contents
 from tests.support.pipeline import FULL_PANEL, START, event, feed, screen
 from tests.support.servers import RedisServer
 
 WARRANT = ("--authorised-by", "quality", "--reason", "request 2026/14", "--by", "operator")
+REVIEW = {"topic": "missed", "reviewed_by": "quality", "reviewed_at": START}
 HERS = [
     *screen("HER-S1", patient_id="HER-7", pap="HSIL"),
     event("p16", "negative", "HER-S1", hour=1, patient_id=None),
@@ -79,11 +81,60 @@ def test_she_is_left_in_no_file_of_the_embedded_servers(bare_colpo, data_dir):
         assert len(_files_with(b"HER-", data_dir)) >= 2
 
         env = {"COLPO_REDIS_URL": server.url}
-        assert not bare_colpo.run("erase", "patient", "HER-7", *WARRANT, "--yes", env=env).stderr
+        done = bare_colpo.run("erase", "patient", "HER-7", *WARRANT, "--yes", env=env)
 
+        assert (done.returncode, "may remain" in done.stdout) == (0, False)
         assert _files_with(b"HER-", data_dir) == []
         server.restart()
         assert "S9" in str(connect(server.url).xrange(TRIAGE))
+
+
+def test_what_must_be_left_is_named(colpo, database, data_dir, tmp_path):
+    feed(database, [*screen("lab:S1", patient_id="lab:W-141"), *OTHERS])
+    with database.write() as connection:
+        signed = {"signed_by": "quality", "signed_at": START, "title": "", "query": ""}
+        connection.execute(insert(signed_reports), signed | {"sha256": "", "html": "<p>S1 late"})
+        for note in ("Sister of w-141", "Sister of W-1410"):
+            connection.execute(insert(reviews), REVIEW | {"specimen_id": "S9", "note": note})
+    inbox = tmp_path / "inbox"
+    files = {
+        inbox / "done/lab/a.hl7": b"PID|1||W-141^^^LAB",
+        inbox / "refused/b.csv": "id\nS1\n".encode("utf-16"),
+        inbox / "done/long.csv": b" " * (2**20 - 2) + b"W-141",
+        inbox / "done/W-141.txt": b"",
+        inbox / "refused/damaged.xlsx": b"PK\x03\x04",
+        data_dir / ".colpo-left/draft": b"SQLite format 3\0",
+    }
+    for path, content in (files | {inbox / "done/other.hl7": b"PID|1||W-1410|S12"}).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["S77", "W-141"])
+    workbook.save(inbox / "done/c.xlsx")
+
+    erase = ("erase", "patient", "lab:W-141", *WARRANT, "--yes")
+    said = colpo.call(*erase, env={"COLPO_INBOX": str(inbox)}).stdout
+
+    named = {line.strip().partition(" (")[0] for line in said.splitlines() if line[:2] == "  "}
+    rows = {"the table reviews, id 1", "the table signed_reports, id 1"}
+    servers = {line for line in named if line.startswith("PostgreSQL")}
+    assert named - servers == {*map(str, files), str(inbox / "done/c.xlsx"), *rows}
+    assert bool(servers) != database.is_sqlite
+
+
+def test_held_input_is_known_by_her_id_as_its_sender_writes_it(colpo, database):
+    inputs = [Held(b"PID|1||141|", "unreadable", sender=sender) for sender in ("lab", "clinic")]
+    feed(database, screen("lab:S1", patient_id="lab:141"))
+    for number, item in enumerate(inputs, 1):
+        feed(database, [item])
+        with database.write() as connection:
+            resolve(connection, number, "dismissed", "operator")
+
+    said = colpo.call("erase", "patient", "lab:141", *WARRANT, "--yes").stdout
+
+    with database.read() as connection:
+        assert connection.scalars(select(held.c.sender)).all() == ["clinic"]
+    assert "the table held, id 2" in said
 
 
 def test_a_specimen_that_is_now_another_woman_s_keeps_its_results(colpo, database, redis):
@@ -167,8 +218,7 @@ def _ingest(database, redis, items):
 
 
 def _leave_notes(connection):
-    review = {"topic": "missed", "reviewed_by": "quality", "reviewed_at": START}
-    connection.execute(insert(reviews), review | {"specimen_id": "HER-B1", "note": "HER-7 called"})
+    connection.execute(insert(reviews), REVIEW | {"specimen_id": "HER-B1", "note": "HER-7 called"})
     seen = {"id": "1", "at": START, "account": "quality", "action": "view", "subject": "search"}
     connection.execute(insert(access_log), seen | {"patient_id": "HER-7"})
 

@@ -1,13 +1,16 @@
 """`colpo erase`."""
 
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from colpo.bus.streams import connect
 from colpo.runtime.erasure import erase_patient, plan_erasure
+from colpo.runtime.erasure_files import files_mentioning
 from colpo.settings import Settings
+from colpo.store.database import Database
 from colpo.store.erasure import Warrant, list_erasures
 from colpo.store.erasure_scope import Scope
 from colpo.store.schema import open_database
@@ -15,13 +18,13 @@ from colpo_services.cli.console import (
     ByOption,
     JsonOption,
     command_app,
-    err,
     fail,
     out,
     print_json,
     print_records,
     printable,
 )
+from colpo_services.gateway.settings import GatewaySettings
 
 app = command_app("Erase one patient, with a record of who allowed it.")
 
@@ -42,12 +45,14 @@ def patient(
     with closing(open_database(settings)) as database, connect(settings.redis_address()) as redis:
         scope = plan_erasure(database, redis, patient_id.strip(), warrant, keep_held or ())
         _show(scope)
+        files = _files_mentioning(scope, settings, database)
+        _show_list("These files mention her ids, and are yours to delete or edit:", files)
         if not yes:
             fail("nothing was erased: add --yes to erase this for good")
         erased = erase_patient(database, redis, scope, warrant, keep_held or ())
     out.print(f"Erased, with {erased.entries} stream entries. This is erasure {erased.number}.")
-    for server in erased.not_compacted:
-        err.print(f"{server} could not rewrite its files, which may still hold the deleted bytes.")
+    _show_list("Something of her may remain in:", erased.remains)
+    out.print("Backups, exports and what receivers were sent are not touched.")
 
 
 @app.command("list")
@@ -61,6 +66,23 @@ def list_(as_json: JsonOption = False) -> None:
         print_records(erasures, list(erasures[0]))
     else:
         out.print("No patient has been erased.")
+
+
+def _files_mentioning(scope: Scope, settings: Settings, database: Database) -> list[str]:
+    folders = [settings.data_dir, GatewaySettings.load().inbox_in(settings.data_dir)]
+    # The erasure itself sees to these. Closing SQLite's files would also drop our locks on them.
+    live = [Path(f"{database.engine.url.database}{x}") for x in ("", "-wal", "-shm", "-access")]
+    ours = [*live, settings.data_dir / "demo"]
+    if not settings.redis_url:
+        ours += [settings.data_dir / "redis", settings.embedded_redis_url_file]
+    return files_mentioning(scope.any_spelling(), folders, but=ours)
+
+
+def _show_list(heading: str, items: list[str]) -> None:
+    if items:
+        out.print(heading, style="yellow")
+    for item in items:
+        out.print(f"  {printable(item)}", soft_wrap=True)
 
 
 def _show(scope: Scope) -> None:

@@ -1,7 +1,7 @@
 """Erasing one patient from the database and the streams."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
@@ -20,16 +20,17 @@ from colpo.store.access_log import collect_spooled
 from colpo.store.database import Database
 from colpo.store.erasure import Warrant, check_warrant, compact, erase, unguarded
 from colpo.store.erasure_scope import Scope, find_scope
+from colpo.store.erasure_traces import rows_mentioning
 
 _BATCH_SIZE = 2000
 _ATTEMPTS = 5
+_NO_SNAPSHOTS = {"save": "", "aof-use-rdb-preamble": "no"}  # A snapshot keeps deleted entries.
 
 
 class Erased(NamedTuple):
     number: int
     entries: int
-    # The servers whose files may still hold deleted bytes.
-    not_compacted: list[str]
+    remains: list[str]  # Where in the servers something of her may be left.
 
 
 def plan_erasure(
@@ -52,8 +53,19 @@ def erase_patient(
     entries = _erase_entries(redis, scope)
     number = _erase_record(database, scope, warrant, spared)
     entries += _erase_entries(redis, scope)  # What was published meanwhile.
-    compacted = {"SQLite": compact(database), "Redis": _rewrite_files(redis)}
-    return Erased(number, entries, [server for server, done in compacted.items() if not done])
+    with database.read() as connection:
+        rows = [f"the table {row}" for row in rows_mentioning(connection, scope)]
+    return Erased(number, entries, [*rows, *_compact_servers(database, redis)])
+
+
+def _compact_servers(database: Database, redis: Redis) -> Iterator[str]:
+    """Have each rewrite its files, and say which may still hold the deleted bytes."""
+    if not database.is_sqlite:
+        yield "PostgreSQL's dead rows and write-ahead log, until it reuses their space"
+    elif not compact(database):
+        yield "SQLite's file, which could not be rewritten: VACUUM it when there is room and quiet"
+    if not _rewrite_files(redis):
+        yield "Redis's files, which could not be rewritten or are snapshots"
 
 
 def _wait_for_ingest(redis: Redis) -> None:
@@ -117,7 +129,8 @@ def _rewrite_files(redis: Redis) -> bool:
     try:
         _after_rewriting(redis)
         redis.bgrewriteaof()
-        return bool(_after_rewriting(redis)["aof_last_bgrewrite_status"] == "ok")
+        is_rewritten = _after_rewriting(redis)["aof_last_bgrewrite_status"] == "ok"
+        return is_rewritten and redis.config_get(*_NO_SNAPSHOTS) == _NO_SNAPSHOTS
     except ResponseError:  # A managed server may not allow it.
         return False
 

@@ -17,6 +17,7 @@ from colpo.store.catalogue import metadata
 from colpo.store.database import Database
 from colpo.store.erasure_scope import Scope, mention_of
 from colpo.store.erasure_tables import erasures
+from colpo.store.erasure_traces import FREE_TEXT
 from colpo.store.tables import alerts, held, jobs, outbox
 from colpo.store.web_tables import accounts
 
@@ -26,7 +27,6 @@ _NAMING = [
     for table in metadata.sorted_tables
     if {"patient_id", "specimen_id"} & set(table.c.keys()) and not table.name.startswith("audit_")
 ]
-_FREE_TEXT = ("message", "note", "cause")
 
 
 class Warrant(NamedTuple):
@@ -45,9 +45,8 @@ def check_warrant(connection: Connection, warrant: Warrant, scope: Scope) -> Non
             f"only an active qa account can authorise this, and {quoted(warrant.authorised_by)}"
             " is not one: see `colpo user list`"
         )
-    if not warrant.reason.strip() or mention_of(scope.patient_id, *scope.specimens).search(
-        warrant.reason
-    ):
+    mention = mention_of(scope.patient_id, *scope.specimens)
+    if not warrant.reason.strip() or mention.search(warrant.reason):
         raise ColpoError("give a reason that does not name her or her specimens: it is kept")
 
 
@@ -83,8 +82,6 @@ def unguarded(database: Database) -> Iterator[Connection]:
 
 def compact(database: Database) -> bool:
     """Rewrite SQLite's files without what was deleted. False if room or a reader forbade it."""
-    if not database.is_sqlite:
-        return True
     with suppress(OperationalError), database.engine.connect() as connection:
         connection.exec_driver_sql("VACUUM")
         return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
@@ -120,7 +117,9 @@ def _erase_rows(connection: Connection, table: Table, scope: Scope, stand_in: st
 
 def _redact_notes(connection: Connection, table: Table, scope: Scope, stand_in: str) -> None:
     mention, relabelled = mention_of(scope.patient_id), table.c.specimen_id.in_(scope.relabelled)
-    for column in (table.c[name] for name in _FREE_TEXT if name in table.c):
+    for column in (
+        each for each in table.c if each.key in FREE_TEXT and each is not held.c.payload
+    ):
         for text in filter(None, connection.scalars(select(column).where(relabelled)).all()):
             redacted = {column: mention.sub(stand_in, text)}
             connection.execute(update(table).where(relabelled, column == text).values(redacted))

@@ -30,7 +30,8 @@ class Scope(NamedTuple):
         return patient_id == self.patient_id or specimen_id in self.specimens
 
     def covers_input(self, item: Held) -> bool:
-        return item.specimen_id in self.specimens or self._is_named_in(_searchable(item.payload))
+        mention = _mention_by(item.sender, self.patient_id, *self.specimens)
+        return item.specimen_id in self.specimens or bool(mention.search(searchable(item.payload)))
 
     def covers_event(self, triage_or_alert: bytes) -> bool:
         event = orjson.loads(triage_or_alert)
@@ -40,6 +41,12 @@ class Scope(NamedTuple):
             or event.get("event_id") in self.held_alert_ids
             or (specimen_id in self.relabelled and self._is_named_in(event.get("message", "")))
         )
+
+    def any_spelling(self) -> re.Pattern[str]:
+        """Her ids as anyone may write them. Wide enough to report by, too wide to delete by."""
+        ids = (self.patient_id, *self.specimens)
+        local = filter(None, (each.partition(":")[2] for each in ids))
+        return re.compile(mention_of(*ids, *local).pattern, re.IGNORECASE)
 
     def _is_named_in(self, text: str) -> bool:
         return mention_of(self.patient_id).search(text) is not None
@@ -70,6 +77,11 @@ def mention_of(*ids: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\W_])(?:{'|'.join(map(re.escape, ids))})(?![^\W_])")
 
 
+def _mention_by(sender: str | None, *ids: str) -> re.Pattern[str]:
+    """A sender writes its own ids without the namespace that they are stored under."""
+    return mention_of(*(each.removeprefix(f"{sender}:") if sender else each for each in ids))
+
+
 def _owners(events: Sequence[ResultEvent]) -> set[str]:
     """Whose the specimen is now, by its screening results and by its histology."""
     case = assemble(events)
@@ -84,13 +96,13 @@ def _owners(events: Sequence[ResultEvent]) -> set[str]:
 def _held_input(
     connection: Connection, patient_id: str, hers: Collection[str], spared: Collection[int]
 ) -> Iterator[tuple[int, str | None]]:
-    mention = mention_of(patient_id, *hers)
-    query = select(*held.c["id", "specimen_id", "state", "payload"]).order_by(held.c.id)
+    query = select(*held.c["id", "specimen_id", "sender", "state", "payload"]).order_by(held.c.id)
     with connection.execute(query.execution_options(yield_per=16)) as rows:
-        for held_id, specimen_id, state, payload in rows:
+        for held_id, specimen_id, sender, state, payload in rows:
+            mention = _mention_by(sender, patient_id, *hers)
             if specimen_id in hers:
                 yield held_id, specimen_id
-            elif held_id not in spared and mention.search(_searchable(payload)):
+            elif held_id not in spared and mention.search(searchable(payload)):
                 if state == "held":
                     raise ColpoError(
                         f"held input {held_id} mentions her and may hold another's result: replay"
@@ -99,8 +111,9 @@ def _held_input(
                 yield held_id, specimen_id
 
 
-def _searchable(payload: bytes) -> str:
+def searchable(payload: bytes) -> str:
     """Held bytes may be in any encoding, or with JSON's escapes, so each reading is searched."""
     bare = payload.replace(b"\0", b"")
-    readings = ("utf-8", "cp1252", "raw_unicode_escape")
+    is_plain = bare.isascii() and b"\\" not in bare
+    readings = ("ascii",) if is_plain else ("utf-8", "cp1252", "raw_unicode_escape")
     return "\n".join(bare.decode(each, errors="replace") for each in readings).replace("\\/", "/")
