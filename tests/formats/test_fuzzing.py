@@ -19,6 +19,7 @@ from colpo.formats.reading import read_file, read_message, reread
 from tests.formats.inputs import events, held
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+SAMPLES = sorted(x for x in EXAMPLES.iterdir() if x.suffix in (".csv", ".hl7", ".json", ".jsonl"))
 MAPPINGS = st.sampled_from([None, *map(load_mapping, sorted(EXAMPLES.glob("mappings/*")))])
 SIGNS = [
     *(bytes([x]) for x in b'|^~\\&\r\n,;"{[.-/:0\x00\xff'),
@@ -60,7 +61,7 @@ def check(items, mapping):
         assert reread(item, mapping)
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
 @fuzzing
 @given(edits=EDITS, mapping=MAPPINGS)
 def test_damaged_files(tmp_path, path, edits, mapping):

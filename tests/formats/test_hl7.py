@@ -135,6 +135,11 @@ def test_a_cancellation_needs_no_value(results):
     assert case_of(hl7(obx(PAP, HSIL)), cancellation) == {}
 
 
+def test_a_retraction_is_not_lost_beside_a_statement_of_adequacy():
+    items = hl7(obx("19764-0", "125152006^^SCT"), obx(PAP, HSIL, status="W"), order=obr("C"))
+    assert said(items) == ["pap HSIL (cancelled)"]
+
+
 @pytest.mark.parametrize("end", ["\r", "\n", "\r\n", "\r\r\n"])
 def test_line_ends(end):
     items = hl7("NTE|1||one line\nand another", obx(PAP, "high-grade\nSIL", "TX"), end=end)

@@ -94,6 +94,17 @@ def test_a_later_reflex_refines_a_pooled_positive(reflex, result, status):
     assert case_of(panel({POOLED: DETECTED}), later) == {"hpv_dna": result}
 
 
+def test_what_no_one_value_can_say_is_sent_as_several_that_agree():
+    items = panel({POOLED: DETECTED, TYPE_16: ABSENT})
+    assert said(items) == ["hpv_dna negative for 16", "hpv_dna positive"]
+
+
+def test_a_local_pool_of_a_few_types_is_not_read_as_all_of_them(mapped):
+    mapping = mapped('tests.X = { assay = "hpv_dna", tested = "16, 31" }')
+    (event,) = panel({"X": DETECTED}, mapping=mapping)
+    assert event.value.finding.groups == {frozenset({16, 31})}
+
+
 def test_a_cancelled_reflex_does_not_take_the_pooled_result_with_it():
     reflex = obx(TYPE_16, "", status="X")
     assert said(hl7(obx(POOLED, DETECTED), reflex)) == ["hpv_dna positive"]

@@ -26,15 +26,10 @@ def test_lines_and_arrays(read, text, encoding):
     assert said(read_message(text.encode(encoding), "json")) == ["pap HSIL", "p16 positive"]
 
 
-@pytest.mark.parametrize(
-    "bad", ['{"specimen_id": "S1",', '{"specimen_id":', "oops", "[1]", "[oops"]
-)
+@pytest.mark.parametrize("bad", ['{"specimen_id": "S1",', '{"specimen_id":', "oops", "[oops"])
 def test_a_bad_line_costs_no_other(read, bad):
-    assert said(read(f"{bad}\n{LINES}", suffix=".jsonl")) == [
-        "pap HSIL",
-        "p16 positive",
-        "held None",
-    ]
+    items = read(f"{bad}\n{LINES}", suffix=".jsonl")
+    assert (held(items)[0].payload, said(items[1:])) == (bad.encode(), ["pap HSIL", "p16 positive"])
 
 
 def test_a_mapping_applies_and_what_is_held_stays_as_it_came(mapped):

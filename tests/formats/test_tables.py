@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from zipfile import ZipFile
 
 import pytest
 
@@ -56,6 +57,15 @@ def test_a_workbook_with_a_title_and_a_sheet_of_notes(workbook):
     path = workbook(Notes=[["id", "what it means"]], Data=rows)
     assert columns(path) == (["1001", "b"], [1.5, 2])
     assert open_table(path, ["id", "score"]).lines() == [5, 7]
+
+
+def test_a_row_with_an_impossible_number_is_not_counted_up_to(workbook, tmp_path):
+    whole, path = workbook(Data=[["id", "score"], ["a", (0.5, "0%")]]), tmp_path / "broken.xlsx"
+    with ZipFile(whole) as source, ZipFile(path, "w") as broken:
+        for name in source.namelist():
+            broken.writestr(name, source.read(name).replace(b'row r="2"', b'row r="99999999999"'))
+    with pytest.raises(ColpoError, match="Excel's limit"):
+        columns(path)
 
 
 def test_two_sheets_of_data_need_a_choice(workbook, monkeypatch):

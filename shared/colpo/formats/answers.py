@@ -15,7 +15,6 @@ from colpo.formats.result_cells import read_flow
 
 _MAX_ANSWER_LENGTH = 300
 _PERCENT_UNITS = ("", "%", "percent")
-_WITH_ABBREVIATION = re.compile(r"([^()]+) \(([^()]+)\)\.?")
 _TYPES_FOUND = re.compile(r"(?:positive|detected)(?: for|:) (.+)|(.+) (?:positive|detected)", re.I)
 
 
@@ -90,9 +89,6 @@ def _read_text(test: LabTest, text: str) -> Value | None:
     if len(text) > _MAX_ANSWER_LENGTH:
         return None
     text = " ".join(text.split())
-    if parts := _WITH_ABBREVIATION.fullmatch(text):
-        long, short = (_read_text(test, part) for part in parts.groups())
-        return long if long == short else None
     try:
         if test.assay in HIGH_RISK_SOUGHT:
             return _read_typed(test, text)

@@ -41,7 +41,7 @@ def read_reports(tested: Sequence[Tested], mapping: SenderMapping) -> list[Repor
     final = by_status.get(Status.FINAL, []) + by_status.get(Status.CORRECTED, [])
     early = by_status.get(Status.PRELIMINARY, [])
     cancelled = by_status.get(Status.CANCELLED, [])
-    if cancelled and not any(observation.answers for _, observation in final + early):
+    if cancelled and not _has_result(final + early):
         return _cancellations(cancelled, mapping)
     if _has_result(final):
         values = _values(final, mapping)

@@ -1,6 +1,7 @@
 """Several HPV tests of one specimen as one result, which rules out only what they sought."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import lru_cache
 
 from colpo.domain.errors import Unusable
@@ -8,6 +9,7 @@ from colpo.domain.findings import Finding, reconcile
 from colpo.domain.genotypes import (
     HIGH_RISK_SOUGHT,
     HPV_16_18,
+    HPV_16_18_45,
     LOW_RISK,
     NASBA_TYPES,
     OTHER_HIGH_RISK,
@@ -19,8 +21,6 @@ from colpo.domain.values import Value, read_value
 from colpo.domain.vocabulary import Detection
 from colpo.formats.codes import LabTest, Role
 
-# The types that every screening test seeks: results for them all amount to one for high risk.
-_SCREENED: Group = frozenset({16, 18, 31, 33, 35, 39, 45, 51, 52, 56, 58, 59, 68})
 _NAMED = {"other_hr": OTHER_HIGH_RISK, "low_risk": LOW_RISK}
 
 Part = tuple[LabTest, Value]
@@ -35,7 +35,7 @@ def sought_by(test: LabTest) -> Group:
 def is_screening(tests: Collection[LabTest]) -> bool:
     """Whether these tests are a whole HPV result, rather than an addition such as a reflex."""
     sought = frozenset().union(*map(sought_by, tests)) - LOW_RISK
-    return sought >= HPV_16_18 and bool(sought - HPV_16_18 - {45})
+    return sought >= HPV_16_18 and not sought <= HPV_16_18_45
 
 
 @lru_cache(maxsize=4096)
@@ -49,9 +49,10 @@ def combine(parts: frozenset[Part]) -> list[Value]:
     if merged is None or (invalid and not merged.high_risk):
         return [read_value(invalid[0].assay, Detection.INVALID)]
     listed = [sought_by(t) for t, value in parts if t.role is Role.GENOTYPING and value.genotypes]
-    if whole := _as_value(_completed(merged, frozenset().union(*listed))):
-        return [whole]
-    return sorted(filter(None, map(_as_value, valid)), key=str)
+    try:
+        return [_as_value(_completed(merged, frozenset().union(*listed)))]
+    except Unusable:
+        return sorted((_as_value(each) for each in valid if each.groups or each.ruled_out), key=str)
 
 
 def _found(test: LabTest, value: Value) -> Finding:
@@ -64,23 +65,23 @@ def _found(test: LabTest, value: Value) -> Finding:
 
 
 def _completed(finding: Finding, listed: Group) -> Finding:
-    sought, found = HIGH_RISK_SOUGHT[finding.assay], frozenset().union(*finding.groups)
-    covered = finding.ruled_out | (listed & sought) | found
-    return finding._replace(ruled_out=(sought if covered >= _SCREENED else covered) - found)
+    """Genotyping that lists what it found rules out the rest of what it sought."""
+    absent = (listed & HIGH_RISK_SOUGHT[finding.assay]).difference(*finding.groups)
+    return finding._replace(ruled_out=finding.ruled_out | absent)
 
 
-def _as_value(finding: Finding) -> Value | None:
+def _as_value(finding: Finding) -> Value:
+    """The value that means exactly this. Raises `Unusable` if there is none."""
     covered = finding.ruled_out.union(*finding.groups)
-    if not covered:
-        return None
     tested = None if covered >= HIGH_RISK_SOUGHT[finding.assay] else _name_types(covered)
+    named = ", ".join(name_groups(finding.groups)) or None
     is_pooled = finding.groups == {covered} and covered >= NASBA_TYPES
-    genotypes = None if is_pooled else ", ".join(name_groups(finding.groups)) or None
-    try:
-        value = read_value(finding.assay, finding.result, genotypes, tested)
-    except Unusable:
-        return None
-    return value if value.finding == finding else None
+    for genotypes in (None,) if is_pooled else (named, None):
+        with suppress(Unusable):
+            value = read_value(finding.assay, finding.result, genotypes, tested)
+            if value.finding == finding:
+                return value
+    raise Unusable(f"the HPV result {finding} cannot be put in a result event")
 
 
 def _name_types(types: Group) -> str:

@@ -19,6 +19,7 @@ _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 # Percent formats (9 and 10 are Excel's own) and leading zeros show what is not in the number.
 _TELLING_FORMAT = re.compile(rb'formatCode="(00+"|[^"]*%)|<cellXfs.*numFmtId="(9|10)"', re.S)
 _LITERAL_TEXT = re.compile(r'"[^"]*"|\\.')
+_MAX_ROWS = 2**20
 _EXACT_DIGITS = 10**15
 
 Records = Iterator[tuple[int, list[str]]]
@@ -100,6 +101,8 @@ def _formatted(path: Path, name: str) -> Records:
         sheet: Any = workbook[name]
         sheet.reset_dimensions()  # Some programs state a size that leaves rows out.
         for line, row in enumerate(sheet.iter_rows(), 1):
+            if line > _MAX_ROWS:
+                raise Unusable(f"a row is numbered past Excel's limit of {_MAX_ROWS:,}")
             yield line, [_shown(cell) for cell in row]
 
 
