@@ -3,7 +3,8 @@
     python -m benchmarks.web [--quick] [--cases N] [--rounds N] [--backend sqlite|postgresql]
 
 One client asks a real `colpo web` over HTTP. The first run fills the databases, which takes far
-longer than the timing. With few rounds, p95 is close to the slowest request.
+longer than the timing. Each column stops after its rounds, or after the round that passes a minute.
+With few rounds, p95 is close to the slowest request.
 """
 
 import argparse
@@ -20,12 +21,15 @@ from benchmarks.pipeline_rig import Rig
 from colpo.bus.streams import DATA_FIELD, RESULTS
 from colpo.host.children import Child
 from colpo.host.ports import free_port
+from colpo.settings import Settings
 from colpo.store.accounts import Credential, Role, add_account, issue
 from colpo.store.monitor import list_alarms
+from colpo.store.reviews import add_review
 from colpo.study.simulation import simulate_lab
 from colpo_services.monitor.baselines import set_baseline
 from colpo_services.monitor.evaluation import evaluate
 from colpo_services.web.qa_report import recent_quarters
+from colpo_services.web.worklist_rows import Asked
 from colpo_services.web.worklists import WORKLISTS
 from tests.support.waiting import eventually
 
@@ -33,6 +37,8 @@ TARGET_MS = 300
 TODAY = datetime.now(UTC).date()
 TABS = ("", "/trends", "/control", "/roc", "/calibration", "/comparison", "/follow-up", "/cases")
 LEAST_BACKLOG = 20_000
+MOST_SECONDS = 60
+REVIEWS = 1000  # On each of three worklists.
 # Copies the sample's events under new ids inside Redis, so that sending takes little of the CPU.
 COPY = """
 for _, line in ipairs(redis.call('LRANGE', 'sample', 0, -1)) do
@@ -74,6 +80,16 @@ def start_web(rig):
     return client
 
 
+def review_cases(rig):
+    """Each stored review adds to the work of counting a worklist."""
+    with rig.database.write() as connection:
+        asked = Asked(connection, Settings())
+        for name in ("missed", "discrepancies", "follow-up"):
+            rows = WORKLISTS[name].rows(asked)
+            for row in list(rows.read(min(REVIEWS, rows.total // 2), 0)):
+                add_review(connection, row["specimen_id"], name, "Seen.", "qa")
+
+
 def requests_of(rig, client):
     """Each request's name, with its path and its JSON if it is a post."""
     set_baseline(rig.database, TODAY - timedelta(730), TODAY - timedelta(365), by="qa")
@@ -111,25 +127,29 @@ def requests_of(rig, client):
 
 
 def p95s(client, requests, rounds, before=lambda: None):
-    times = {name: [] for name in requests}
-    for _ in range(rounds):
+    """With the number of rounds that there was time for."""
+    times, done, end = {name: [] for name in requests}, 0, time.monotonic() + MOST_SECONDS
+    while done < rounds and time.monotonic() < end:
+        done += 1
         for name, (path, body) in requests.items():
             before()
             start = time.perf_counter()
             response = client.post(path, json=body) if body else client.get(path)
             times[name].append(1000 * (time.perf_counter() - start))
             assert response.status_code < 400, (name, response.status_code)
-    return {name: float(np.percentile(each, 95)) for name, each in times.items()}
+    return done, {name: float(np.percentile(each, 95)) for name, each in times.items()}
 
 
 def measure(backend, cases, rounds):
     with Rig(filled_database(backend, cases)) as rig:
+        review_cases(rig)
         client = start_web(rig)
         requests, backlog = requests_of(rig, client), Backlog(rig)
         p95s(client, requests, 1)  # Templates are compiled on first use.
         at_rest = p95s(client, requests, rounds)
         draining = p95s(client, requests, rounds, backlog.top_up)
-    return {f"{backend}, at rest": at_rest, f"{backend}, draining": draining}
+    states = {"at rest": at_rest, "draining": draining}
+    return {f"{backend}, {state} (n={n})": ms for state, (n, ms) in states.items()}
 
 
 def main():
@@ -140,10 +160,12 @@ def main():
     parser.add_argument("--backend", choices=("sqlite", "postgresql"))
     asked = parser.parse_args()
     cases = asked.cases or (10_000 if asked.quick else 1_000_000)
-    rounds, columns = asked.rounds or (2 if asked.quick else 8), {}
+    rounds, columns = asked.rounds or (2 if asked.quick else 20), {}
     for backend in [asked.backend] if asked.backend else ["sqlite", "postgresql"]:
         columns |= measure(backend, cases, rounds)
-    print(f"p95 in ms of {rounds} requests each, with {cases:,} cases.\n")
+    print(
+        f"p95 in ms of n requests each, with {cases:,} cases and up to {3 * REVIEWS:,} reviews.\n"
+    )
     print(f"| Request | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name in next(iter(columns.values())):
         print(f"| `{name}` | {' | '.join(f'{each[name]:.0f}' for each in columns.values())} |")

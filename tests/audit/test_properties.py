@@ -15,7 +15,7 @@ from colpo.domain.vocabulary import Histology
 from colpo.store.audit import tables
 from colpo.store.audit.filters import Filters
 from colpo.store.audit.record import Record
-from colpo.store.audit.tallies import count
+from colpo.store.audit.tallies import tally
 from colpo.store.results import events_of
 from tests.audit.lab import REFERRED, ask, biopsy, day, ids, query, result, screen
 from tests.support.pipeline import feed
@@ -143,7 +143,7 @@ def test_any_period_source_and_page_agrees_with_the_cases_themselves(database):
         filters = Filters(since=since, until=until, site=site, lot=lot)
         offset = random.randrange(len(expected) + 2)
         with database.read() as connection:
-            assert count(connection, filters) == len(expected)
+            assert sum(row.cases for row in tally(connection, filters, [])) == len(expected)
             page = cases(connection, filters, Selection(cohort="all")).page(7, offset)
         assert ids(page["rows"]) == expected[offset : offset + 7]
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
+from operator import itemgetter
 from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated, Any, NamedTuple
 
@@ -56,7 +57,7 @@ class Rows(NamedTuple):
 
     def as_csv(self, name: str) -> Response:
         """Written whole before any of it is sent, so a failure cannot pass for a shorter list."""
-        cells = ([_cell(row[key]) for key in self.columns] for row in self.read(None, 0))
+        cells = map(itemgetter(*self.columns), self.read(None, 0))
         with ExitStack() as on_failure:
             file = on_failure.enter_context(SpooledTemporaryFile(16 * _CHUNK_BYTES))
             file.writelines(csv_chunks(self.columns, cells))
@@ -68,10 +69,6 @@ class Rows(NamedTuple):
 
 def attachment(file_name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{file_name}"'}
-
-
-def _cell(value: object) -> object:
-    return "; ".join(map(": ".join, value.items())) if isinstance(value, dict) else value
 
 
 def _contents(file: IO[bytes]) -> Iterator[bytes]:

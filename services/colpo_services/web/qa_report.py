@@ -25,7 +25,7 @@ from colpo_services.web.visit import Visit, address
 from colpo_services.web.worklist_rows import Asked
 from colpo_services.web.worklists import WORKLISTS
 
-_REPORTS = (summary, trend, confusion, correlation, follow_up, workload)
+_REPORTS = (summary, confusion, correlation, follow_up, workload)
 
 
 class Signature(NamedTuple):
@@ -51,6 +51,7 @@ def draft_report(visit: Visit, filters: Filters) -> Draft:
     with visit.database.read() as connection:
         figures = {report.__name__: report(connection, filters) for report in _REPORTS}
         context = {
+            "trend": trend(connection, filters, with_auc=False),
             "lists": _lists(Asked(connection, visit.settings, filters)),
             "alarms": _alarms(connection, filters),
             "has_baseline": current_period(connection) is not None,

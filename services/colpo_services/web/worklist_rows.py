@@ -24,6 +24,7 @@ _HELD = ("id", "held_at", "format", "sender", "specimen_id", "cause", "size")
 _RESOLUTION = ("state", "resolved_by", "resolved_at", "note")
 _OPEN = ("specimen_id", "patient_id", "opened_at", "age_days", "deadline", "results", "waiting_for")
 _REVIEW = ("reviewed_by", "reviewed_at", "note")
+_NO_REVIEW = dict.fromkeys(_REVIEW)
 
 
 class Asked(NamedTuple):
@@ -92,10 +93,12 @@ def _extended(rows: Rows, extend: Callable[[list[Row]], Iterable[Row]]) -> Rows:
 def _add_review(connection: Connection, topic: str, rows: list[Row]) -> Iterator[Row]:
     """The case's latest review on this list."""
     made = reviews.reviews_of(connection, [row["specimen_id"] for row in rows])
-    latest = {each["specimen_id"]: each for each in made if each["topic"] == topic}
-    for row in rows:
-        review = latest.get(row["specimen_id"])
-        yield {**row, **{name: review[name] if review else None for name in _REVIEW}}
+    latest = {
+        each["specimen_id"]: {name: each[name] for name in _REVIEW}
+        for each in made
+        if each["topic"] == topic
+    }
+    return ({**row, **latest.get(row["specimen_id"], _NO_REVIEW)} for row in rows)
 
 
 def _add_action(connection: Connection, rows: list[Row]) -> Iterator[Row]:

@@ -45,9 +45,13 @@ def _time(value: object) -> object:
 def _cell(value: object) -> object:
     if isinstance(value, str):
         return _as_text(value)
+    if value is None:
+        return None
     if isinstance(value, datetime):
-        return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
-    if isinstance(value, list | tuple):
+        return value.astimezone(UTC).isoformat(" ")[:19]
+    if isinstance(value, dict):
+        return _as_text("; ".join(f"{name}: {each}" for name, each in value.items()))
+    if isinstance(value, (list, tuple)):
         return _as_text(", ".join(map(str, value)))
     return value
 
@@ -64,8 +68,7 @@ def _as_text(text: str) -> str:
 
 def _would_change(text: str) -> bool:
     """Whether Excel would show other than 007, 1E5, 3/4, MAR1, 5 pm, true or a long number."""
-    words = set(_WORD.findall(text.lower()))
     if not any(map(str.isdigit, text)):
         return text.lower() in ("true", "false")
     readable = _MONTH_NAMES if text[0].isalpha() else _AFTER_DIGITS
-    return words <= readable and not _PLAIN_NUMBER.fullmatch(text)
+    return readable.issuperset(_WORD.findall(text.lower())) and not _PLAIN_NUMBER.fullmatch(text)

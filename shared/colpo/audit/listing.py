@@ -50,7 +50,9 @@ def list_cases(scope: Scope, segments: Sequence[Segment], without: Collection[st
 
 
 def describe_cases(scope: Scope, specimen_ids: Sequence[str]) -> list[Report]:
-    cases = [case._asdict() for case in case_details(scope.tables, specimen_ids)]
+    rows = case_details(scope.tables, specimen_ids)
+    names = rows[0]._fields if rows else ()  # Each row would work them out again.
+    cases = [dict(zip(names, row, strict=True)) for row in rows]
     verdicts = {
         key: {name: getattr(verdict, name) for name in _FROM_VERDICT}
         for key, verdict in scope.record.verdicts({case["verdict_id"] for case in cases}).items()

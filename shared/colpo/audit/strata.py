@@ -1,7 +1,7 @@
 """From tallies to the strata of verification: the action, the Pap and the test's own result."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from operator import attrgetter
 from typing import Any
 
@@ -49,13 +49,15 @@ class Strata:
         return estimates["sensitivity"].reason or estimates["specificity"].reason
 
     def accuracy(self) -> Report:
-        everyone: Counter[str | None] = sum(self._outcomes.values(), Counter())
+        everyone: Counter[str | None] = Counter()
+        for outcomes in self._outcomes.values():
+            everyone.update(outcomes)
         return {
             **corrected_accuracy(self.tallies()).as_json(),
             "cases": everyone.total(),
             "left_out": self.left_out,
             "colposcopy_negative": everyone[Histology.COLPOSCOPY_NEGATIVE],
-            "counted_apart": _count(everyone, filter(self._is_apart, GRADE_OF)),
+            "counted_apart": _count(everyone, set(filter(self._is_apart, GRADE_OF))),
         }
 
     def _stratum(self, key: Key, outcomes: Counter[str | None]) -> Stratum:
@@ -87,5 +89,5 @@ def head_count(rows: Iterable[Any]) -> dict[str, int]:
     return {"cases": outcomes.total(), "verified": _count(outcomes, GRADE_OF)}
 
 
-def _count(outcomes: Counter[str | None], diagnoses: Iterable[str]) -> int:
-    return sum(outcomes[diagnosis] for diagnosis in diagnoses)
+def _count(outcomes: Counter[str | None], diagnoses: Container[str | None]) -> int:
+    return sum([cases for diagnosis, cases in outcomes.items() if diagnosis in diagnoses])

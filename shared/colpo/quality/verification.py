@@ -4,8 +4,10 @@ Everything works on tallies per stratum. Within a stratum, who is verified is ta
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import orjson
 
 from colpo.quality.accuracy import TwoByTwo
 from colpo.quality.intervals import Estimate, wilson
@@ -69,7 +71,8 @@ class Accuracy:
     remedy: str | None
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+        # `asdict` would take longer than working the figures out.
+        return dict(orjson.loads(orjson.dumps(self, option=orjson.OPT_SERIALIZE_NUMPY)))
 
 
 def corrected_accuracy(strata: Iterable[Stratum]) -> Accuracy:

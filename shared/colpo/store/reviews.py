@@ -36,4 +36,4 @@ def settled(connection: Connection, topic: str, lasting: timedelta | None = None
     query = select(reviews.c.specimen_id).where(reviews.c.topic == topic)
     if lasting:
         query = query.where(reviews.c.reviewed_at > datetime.now(UTC) - lasting)
-    return set(connection.scalars(query.where(~_NEW_RESULT, ~_NEW_HISTOLOGY)))
+    return set(connection.scalars(query.where(~_NEW_RESULT, ~_NEW_HISTOLOGY)).all())

@@ -41,7 +41,7 @@ def trends_page(
     per: Period = "quarter",
     rule: Literal["recommendation", "model"] = "recommendation",
 ) -> Response:
-    reports = _read(visit, filters, trend=partial(trend, per=per))
+    reports = _read(visit, filters, trend=partial(trend, per=per, with_auc=False))
     return visit.page("performance/trends", rule=rule, chart=plots.trend_chart, **reports)
 
 

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date
 from functools import cached_property
+from operator import sub
 from typing import Any, NamedTuple
 
 from sqlalchemy import Column, Connection, func, select, tuple_
 
 from colpo.store.audit import tallies
 from colpo.store.audit.filters import Filters, instants
-from colpo.store.audit.tables import AnyRow, AnySelect, audit_biopsies, audit_cases, audit_profiles
+from colpo.store.audit.tables import AnyRow, audit_biopsies, audit_cases, audit_profiles
 from colpo.store.batches import among, dialect_of, packed, unpacked
 
 _MOST_AT_ONCE = 20_000
@@ -54,26 +55,26 @@ class CaseIds:
 
     @cached_property
     def _months(self) -> list[Counter[date]]:
-        return [self._tallied(each) - self._left_out(each) for each in self._segments]
+        return list(map(sub, map(self._tallied, self._segments), self._left_out()))
 
     def _tallied(self, segment: Segment) -> Counter[date]:
         filters, conditions = segment
         rows = tallies.tally(self._connection, filters, [], *conditions, per="month")
         return Counter({row.start: row.cases for row in rows})
 
-    def _left_out(self, segment: Segment) -> Counter[date]:
+    def _left_out(self) -> list[Counter[date]]:
+        """For each segment. One query for all, as finding the cases is most of the work."""
         if not self._without:
-            return Counter()
-        filters, conditions = segment
+            return [Counter() for _ in self._segments]
+        counts = (func.count().filter(*_in_segment(each)) for each in self._segments)
         query = (
-            _in_period(filters, audit_cases.c.month, func.count())
-            .join(audit_profiles, audit_profiles.c.id == audit_cases.c.profile_id)
-            .where(*tallies.profile_conditions(audit_profiles, filters), *conditions)
+            select(audit_cases.c.month, *counts)
             .where(among(dialect_of(self._connection), audit_cases.c.specimen_id))
             .group_by(audit_cases.c.month)
         )
-        rows = self._connection.execute(query, packed(self._without))
-        return Counter({row[0]: row[1] for row in rows})
+        rows = self._connection.execute(query, packed(self._without)).all()
+        places = range(1, len(self._segments) + 1)
+        return [Counter({row[0]: row[place] for row in rows}) for place in places]
 
     def _fetch(
         self, segment: Segment, first: date, last: date, offset: int, limit: int
@@ -82,7 +83,8 @@ class CaseIds:
         cases = audit_cases.c
         occupied = tallies.monthly_profiles(filters, first, last, *conditions)
         query = (
-            _in_period(filters, cases.specimen_id)
+            select(cases.specimen_id)
+            .where(*_in_period(filters))
             .where(tuple_(cases.month, cases.profile_id).in_(occupied))
             .where(cases.month.between(first, last))
             .where(*_not_among(self._connection, cases.specimen_id, self._without))
@@ -104,7 +106,7 @@ def case_details(connection: Connection, specimen_ids: Sequence[str]) -> list[An
         .join(audit_profiles, audit_profiles.c.id == cases.profile_id)
         .where(among(dialect_of(connection), cases.specimen_id))
     )
-    found = {row[0]: row for row in connection.execute(query, packed(specimen_ids))}
+    found = {row[0]: row for row in connection.execute(query, packed(specimen_ids)).all()}
     return [found[key] for key in specimen_ids]
 
 
@@ -146,8 +148,14 @@ def _biopsy_time(biopsy_id: Any) -> Any:
     return select(biopsies.collected_at).where(biopsies.specimen_id == biopsy_id).scalar_subquery()
 
 
-def _in_period(filters: Filters, *columns: Any) -> AnySelect:
-    return select(*columns).where(
+def _in_period(filters: Filters) -> list[tallies.Condition]:
+    return [
         audit_cases.c.collected_at.between(*instants(filters.first_day, filters.last_day)),
         *tallies.source_conditions(audit_cases.c.sources_id, filters),
-    )
+    ]
+
+
+def _in_segment(segment: Segment) -> list[tallies.Condition]:
+    filters, conditions = segment
+    profiles = tallies.profile_among(audit_cases.c.profile_id, audit_profiles, filters, *conditions)
+    return [*profiles, *_in_period(filters)]

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
+    Subquery,
     Table,
     cast,
     func,
@@ -47,20 +48,29 @@ def tally(
     pieces = []
     for span, first, last in _pieces(filters, per):
         start = of.tallies.c.start if span == per else literal(first.replace(day=1))
-        keys = [start.label("start"), *columns] if per else columns
+        keys = [start.label("start")] if per else []
+        keys += [of.tallies.c.profile_id] if columns else []
         pieces.append(
             _matching(of, filters, span, first, last, *where).add_columns(*keys, of.tallies.c.cases)
         )
     if not pieces:
         return []
-    *grouped, cases = union_all(*pieces).subquery().c
-    total = cast(func.sum(cases), BigInteger)
-    query = select(*grouped, total.label("cases")).group_by(*grouped).having(total > 0)
+    query = _summed(union_all(*pieces).subquery())
+    if columns:  # Summed by profile first, as sorting numbers is far quicker than sorting words.
+        sums = query.subquery()
+        *starts, profile_id, cases = sums.c
+        query = select(*starts, *columns, cases).where(of.profiles.c.id == profile_id)
+        if "id" not in query.selected_columns:
+            query = _summed(query.subquery())
     return connection.execute(query).all()
 
 
-def count(connection: Connection, filters: Filters, *where: Condition) -> int:
-    return sum(cases for (cases,) in tally(connection, filters, [], *where))
+def describe_profiles(
+    connection: Connection, columns: Sequence[str], *where: Condition
+) -> dict[int, Sequence[Any]]:
+    """For a tally by `id` alone, which spares a long one from repeating the same words."""
+    query = select(*OUTCOMES.profiles.c[("id", *columns)]).where(*where)
+    return {row[0]: row[1:] for row in connection.execute(query)}
 
 
 def has_cases(connection: Connection, filters: Filters) -> bool:
@@ -78,9 +88,13 @@ def monthly_profiles(filters: Filters, first: date, last: date, *where: Conditio
     return query.add_columns(OUTCOMES.tallies.c.start, OUTCOMES.tallies.c.profile_id)
 
 
-def profile_conditions(profiles: Table, filters: Filters) -> list[Condition]:
+def profile_among(
+    profile_id: ColumnElement[int], profiles: Table, filters: Filters, *where: Condition
+) -> list[Condition]:
+    """Not a join, which would test a profile again for each row that has it."""
     wanted = {"pap": filters.pap, "model_id": filters.model, "basis": filters.basis}
-    return [profiles.c[column] == value for column, value in wanted.items() if value]
+    conditions = [*(profiles.c[name] == x for name, x in wanted.items() if x), *where]
+    return [profile_id.in_(select(profiles.c.id).where(*conditions))] if conditions else []
 
 
 def source_conditions(sources_id: ColumnElement[int], filters: Filters) -> list[Condition]:
@@ -100,11 +114,17 @@ def _matching(
     sources = source_conditions(tallies.c.sources_id, filters)
     return (
         select()
-        .select_from(tallies.join(profiles, profiles.c.id == tallies.c.profile_id))
         .where(*sources or [tallies.c.sources_id == WHOLE_LAB])
         .where(tallies.c.span == span, tallies.c.start.between(first, last))
-        .where(*profile_conditions(profiles, filters), *where)
+        .where(*profile_among(tallies.c.profile_id, profiles, filters, *where))
     )
+
+
+def _summed(rows: Subquery) -> AnySelect:
+    """The last column, by all the others."""
+    *keys, cases = rows.c
+    total = cast(func.sum(cases), BigInteger)
+    return select(*keys, total.label("cases")).group_by(*keys).having(total > 0)
 
 
 def _pieces(filters: Filters, per: Span | None) -> Iterator[tuple[Span, date, date]]:
