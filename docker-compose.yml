@@ -74,6 +74,8 @@ services:
   postgres:
     <<: *lasting
     image: postgres:18
+    command: postgres -c shared_buffers=1GB -c max_wal_size=4GB
+    stop_grace_period: 1m  # For its last checkpoint.
     environment:
       POSTGRES_USER: colpo
       POSTGRES_PASSWORD_FILE: /run/colpo/postgres-password

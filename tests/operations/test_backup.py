@@ -6,13 +6,17 @@ import pytest
 from sqlalchemy import delete, select
 from sqlalchemy.exc import DBAPIError
 
+from colpo.bus.embedded import EmbeddedRedis
+from colpo.bus.streams import connect
 from colpo.domain.events import Held
+from colpo.runtime.publishing import publish_outbox
+from colpo.settings import Settings
 from colpo.store.database import Database
 from colpo.store.intake import record
 from colpo.store.schema import check_schema, migrate
 from colpo.store.tables import held, results
 from tests.operations.records import contents, fill
-from tests.support.pipeline import FULL_PANEL, screen
+from tests.support.pipeline import FULL_PANEL, event, feed, screen
 
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
@@ -51,6 +55,22 @@ def test_a_trip_through_postgresql_changes_no_stored_value(colpo, backup, postgr
     colpo.call("restore", backup, env=env)
     colpo.call("backup", tmp_path / "again", env=env)
     assert _rows(tmp_path / "again") == _rows(backup)
+
+
+def test_a_restore_names_the_specimens_that_the_streams_know_more_of(
+    colpo, database, unmigrated, data_dir, tmp_path
+):
+    feed(database, [*screen("SAME"), *screen("REVISED")])
+    colpo.call("backup", tmp_path / "backup")
+    feed(database, [*screen("NEW"), event("pap", "HSIL", "URGENT")])
+    feed(database, [event("pap", "HSIL", "REVISED", hour=2, status="corrected")])
+    with EmbeddedRedis.of(Settings(data_dir=data_dir)) as embedded:
+        publish_outbox(database, connect(embedded.url))
+
+    env = {"COLPO_DATABASE_URL": unmigrated()[0], "COLPO_REDIS_URL": ""}
+    done = colpo.call("restore", tmp_path / "backup", env=env)
+
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "NEW, REVISED, URGENT")
 
 
 def test_nothing_is_overwritten(colpo, database, backup):

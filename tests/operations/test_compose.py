@@ -14,6 +14,7 @@ from pathlib import Path
 import orjson
 import pytest
 
+from benchmarks.filled import POSTGRESQL_SETTINGS
 from colpo.bus.embedded import CONFIGURATION, client_program, server_program
 from colpo.bus.sending import send
 from colpo.bus.streams import TRIAGE, connect
@@ -117,6 +118,11 @@ def test_only_loopback_is_open_and_whatever_lasts_is_checked_and_restarted(servi
     assert lasting == {"redis", "postgres", *SERVICES}
     for name in ("ingest", "score"):  # Either of these would forbid --scale.
         assert not {"ports", "container_name"} & set(services[name])
+
+
+def test_postgresql_has_the_settings_that_the_benchmarks_were_run_with(services):
+    given = dict(word.split("=") for word in services["postgres"]["command"] if "=" in word)
+    assert given == POSTGRESQL_SETTINGS
 
 
 def test_the_stack_triages_and_its_backup_restores_into_a_new_one(services, tmp_path):

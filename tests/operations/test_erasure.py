@@ -122,6 +122,13 @@ def test_what_must_be_left_is_named(colpo, database, data_dir, tmp_path):
     assert bool(servers) != database.is_sqlite
 
 
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_an_inbox_that_is_out_of_reach_is_not_taken_for_clean(colpo, database, tmp_path):
+    feed(database, HERS)
+    done = colpo.call("erase", "patient", "HER-7", *WARRANT, env={"COLPO_INBOX": f"{tmp_path}/x"})
+    assert f"{tmp_path}/x (cannot be read)" in done.stdout
+
+
 def test_held_input_is_known_by_her_id_as_its_sender_writes_it(colpo, database):
     inputs = [Held(b"PID|1||141|", "unreadable", sender=sender) for sender in ("lab", "clinic")]
     feed(database, screen("lab:S1", patient_id="lab:141"))

@@ -1,6 +1,9 @@
+import os
 import re
+import signal
 import time
 from pathlib import Path
+from threading import Timer
 from types import SimpleNamespace
 
 import httpx
@@ -19,7 +22,9 @@ from colpo.runtime.publishing import publish_outbox
 from colpo.runtime.status import SERVICES, Status
 from colpo.settings import Settings
 from colpo.store.intake import record
+from colpo.store.schema import migrate
 from tests.support.pipeline import FULL_PANEL, feed, screen
+from tests.support.servers import RedisServer
 
 RULES = Path(__file__).parents[2] / "examples" / "prometheus-rules.yml"
 
@@ -60,11 +65,32 @@ def test_status_warns_of_a_disk_that_is_nearly_full(bare_colpo, data_dir, monkey
     assert "only 12 MB free" in bare_colpo.call("status").stdout
 
 
-def test_status_with_nothing_running_says_so(bare_colpo):
+def test_status_with_nothing_running_says_so_and_makes_nothing(bare_colpo, data_dir):
     done = bare_colpo.call("status")
     assert done.returncode == 1
     assert "start `colpo up`" in done.stdout
-    assert "colpo migrate" in done.stdout
+    assert "check COLPO_DATA_DIR" in done.stdout
+    assert not data_dir.exists()
+
+
+def test_an_old_schema_is_named_with_the_command_to_run(bare_colpo, unmigrated):
+    url, database = unmigrated()
+    migrate(database, "0001")
+    for command in ("status", "open"):
+        done = bare_colpo.call(command, env={"COLPO_DATABASE_URL": url})
+        assert done.returncode == 1
+        assert "older release: run `colpo migrate`" in done.stdout + done.stderr
+
+
+def test_a_redis_that_hangs_is_named_before_prometheus_would_give_up(bare_colpo):
+    with RedisServer() as server:
+        os.kill(server.pid, signal.SIGSTOP)
+        resume = Timer(9, os.kill, [server.pid, signal.SIGCONT])
+        resume.start()
+        said = bare_colpo.call("status", env={"COLPO_REDIS_URL": server.url}).stdout
+        resume.cancel()
+        server.kill()
+    assert "Redis is down: Timeout" in said
 
 
 def test_health_is_of_one_service_on_this_host(bare_colpo, redis, redis_url, monkeypatch):

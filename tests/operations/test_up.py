@@ -13,10 +13,11 @@ from colpo.bus.streams import TRIAGE, connect
 from colpo.domain.errors import ColpoError
 from colpo.host.folders import lock_for_children
 from colpo.host.ports import free_port
+from colpo.runtime.publishing import publish_outbox
 from colpo.settings import Settings
 from colpo_services.cli.up import demo_folder
 from colpo_services.cli.up.addresses import LISTENERS, place_listeners
-from tests.support.pipeline import NORMAL
+from tests.support.pipeline import NORMAL, feed, screen
 from tests.support.servers import has_ended
 from tests.support.streams import published
 from tests.support.waiting import eventually
@@ -41,6 +42,7 @@ def test_up_triages_outlives_its_parts_and_stops_cleanly(bare_colpo, data_dir):
     redis = connect(bare_colpo.call("redis", "--url").stdout.strip())
     assert redis.get_connection_kwargs()["password"] not in bare_colpo.output(up)
     assert bare_colpo.call("status").returncode == 0
+    assert '"level":' not in bare_colpo.output(up)
     assert "is in use" in bare_colpo.run("up").stderr
 
     *four, last = [
@@ -75,6 +77,21 @@ def test_up_uses_the_servers_that_it_is_given_and_a_kill_leaves_no_service(colpo
     up.kill()
     with lock_for_children(data_dir):  # As the next `colpo up` does, before it takes the ports.
         assert living(redis) == []
+
+
+def test_up_does_not_carry_on_with_an_empty_database_in_place_of_the_lab_s(
+    bare_colpo, sqlite_database, redis, redis_url
+):
+    feed(sqlite_database, screen("S1"))
+    publish_outbox(sqlite_database, redis)
+    done = bare_colpo.run("up", "--exit", env={"COLPO_REDIS_URL": redis_url})
+    assert (done.returncode, "this database is empty" in done.stderr) == (1, True)
+
+
+def test_a_data_folder_that_is_a_file_is_named(data_dir):
+    data_dir.touch()
+    with pytest.raises(ColpoError, match="is a file"):
+        lock_for_children(data_dir)
 
 
 def test_the_demo_catches_its_failing_lot_and_keeps_clear_of_the_lab_s_own(

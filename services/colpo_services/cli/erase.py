@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from colpo.bus.embedded import EmbeddedRedis
 from colpo.bus.streams import connect
 from colpo.runtime.erasure import erase_patient, plan_erasure
 from colpo.runtime.erasure_files import files_mentioning
@@ -69,12 +70,14 @@ def list_(as_json: JsonOption = False) -> None:
 
 
 def _files_mentioning(scope: Scope, settings: Settings, database: Database) -> list[str]:
-    folders = [settings.data_dir, GatewaySettings.load().inbox_in(settings.data_dir)]
+    folders = [settings.data_dir] if settings.data_dir.exists() else []
+    if inbox := GatewaySettings.load().inbox:
+        folders.append(inbox)
     # The erasure itself sees to these. Closing SQLite's files would also drop our locks on them.
     live = [Path(f"{database.engine.url.database}{x}") for x in ("", "-wal", "-shm", "-access")]
     ours = [*live, settings.data_dir / "demo"]
     if not settings.redis_url:
-        ours += [settings.data_dir / "redis", settings.embedded_redis_url_file]
+        ours += [EmbeddedRedis.of(settings).folder, settings.embedded_redis_url_file]
     return files_mentioning(scope.any_spelling(), folders, but=ours)
 
 

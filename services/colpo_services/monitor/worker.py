@@ -62,7 +62,7 @@ class Monitor:
         started, rest = time.monotonic(), _REST_AFTER_LOOKING
         if (mark := self._mark()) != self._charted:
             if mark is None:
-                logger.warning(NO_BASELINE)
+                logger.info(NO_BASELINE)
             else:
                 self._chart()
             self._charted, rest = mark, _REST_AFTER_CHARTING

@@ -1,5 +1,6 @@
 """What waits on the streams, and whether the server would keep it."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, cast
@@ -11,6 +12,7 @@ from colpo.bus.groups import Entry
 from colpo.bus.streams import DATA_FIELD, INGEST_GROUP, RESULTS, TRIAGE
 
 _SAMPLE = 200
+_BATCH_SIZE = 2000
 
 
 class GroupBacklog(NamedTuple):
@@ -35,11 +37,24 @@ def ingest_backlog(redis: Redis) -> GroupBacklog:
 def lately_triaged(redis: Redis, within: timedelta) -> set[str]:
     """The specimens of the newest triage events."""
     since = int((redis.time()[0] - within.total_seconds()) * 1000)
-    specimen_ids = set()
-    for _, fields in cast(list[Entry], redis.xrevrange(TRIAGE, min=since, count=_SAMPLE)):
+    newest = cast(list[Entry], redis.xrevrange(TRIAGE, min=since, count=_SAMPLE))
+    return set(specimens_by_event(newest).values())
+
+
+def specimens_by_event(entries: Iterable[Entry]) -> dict[str, str]:
+    specimen_ids = {}
+    for _, fields in entries:
         with suppress(KeyError, TypeError, orjson.JSONDecodeError):  # Anyone can add an entry.
-            specimen_ids.add(str(orjson.loads(fields[DATA_FIELD])["specimen_id"]))
+            event = orjson.loads(fields[DATA_FIELD])
+            specimen_ids[str(event["event_id"])] = str(event["specimen_id"])
     return specimen_ids
+
+
+def batches_of(redis: Redis, stream: str, end: str = "+") -> Iterator[list[Entry]]:
+    start = b"-"
+    while entries := cast(list[Entry], redis.xrange(stream, start, end, count=_BATCH_SIZE)):
+        yield entries
+        start = b"(" + entries[-1][0]
 
 
 def unsafe_settings(redis: Redis) -> list[str]:

@@ -17,6 +17,7 @@ from colpo.host.children import Child
 from colpo.host.folders import lock_for_children, private_draft
 from colpo.host.ports import LOOPBACK, free_port, is_free
 from colpo.host.programs import Package, find_program
+from colpo.settings import Settings
 
 _VALKEY = Package("valkey-server", ">=8,<10", oldest_major=7)
 
@@ -50,6 +51,10 @@ class EmbeddedRedis:
         self._configuration = configuration
         self._log = folder / "server.log"
         self.child: Child | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.data_dir / "redis", settings.embedded_redis_url_file)
 
     def __enter__(self) -> Self:
         self.start()

@@ -17,6 +17,8 @@ _PATIENCE_SECONDS = GRACE_SECONDS + 2
 
 def private_folder(folder: Path) -> Path:
     """One that already holds files keeps its mode: it may be /tmp, or someone's home."""
+    if folder.is_file():
+        raise ColpoError(f"{folder} is a file, and Colpo needs a folder there")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not any(folder.iterdir()) and folder.stat().st_uid == os.getuid():
         folder.chmod(0o700)

@@ -4,15 +4,14 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import orjson
 from redis import Redis, ResponseError
 from sqlalchemy.exc import OperationalError
 
-from colpo.bus.backlog import ingest_backlog
+from colpo.bus.backlog import batches_of, ingest_backlog
 from colpo.bus.entries import decode
-from colpo.bus.groups import Entry
 from colpo.bus.streams import ALERTS, DATA_FIELD, RESULTS, TRIAGE
 from colpo.domain.errors import ColpoError
 from colpo.domain.events import Held, ResultEvent
@@ -22,7 +21,6 @@ from colpo.store.erasure import Warrant, check_warrant, compact, erase, unguarde
 from colpo.store.erasure_scope import Scope, find_scope
 from colpo.store.erasure_traces import rows_mentioning
 
-_BATCH_SIZE = 2000
 _ATTEMPTS = 5
 _NO_SNAPSHOTS = {"save": "", "aof-use-rdb-preamble": "no"}  # A snapshot keeps deleted entries.
 
@@ -116,11 +114,10 @@ def _erase_entries(redis: Redis, scope: Scope) -> int:
 def _delete_from(
     redis: Redis, stream: str, is_hers: Callable[[Mapping[bytes, bytes]], bool], end: str = "+"
 ) -> int:
-    deleted, start = 0, b"-"
-    while entries := cast(list[Entry], redis.xrange(stream, start, end, count=_BATCH_SIZE)):
+    deleted = 0
+    for entries in batches_of(redis, stream, end):
         if hers := [entry_id for entry_id, fields in entries if is_hers(fields)]:
             deleted += redis.xdel(stream, *hers)
-        start = b"(" + entries[-1][0]
     return deleted
 
 

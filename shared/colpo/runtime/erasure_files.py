@@ -21,7 +21,7 @@ def files_mentioning(
 ) -> list[str]:
     skipped, unlisted = {path.resolve() for path in but}, list[OSError]()
     files = set[Path]()
-    for top in filter(Path.exists, folders):
+    for top in folders:
         for folder, inner, names in os.walk(top.resolve(), onerror=unlisted.append):
             inner[:] = [name for name in inner if Path(folder, name) not in skipped]
             files.update(Path(folder, name) for name in names)

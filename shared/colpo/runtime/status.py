@@ -2,8 +2,10 @@
 
 import shutil
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from statistics import quantiles
 
 from redis import Redis, RedisError
@@ -28,6 +30,8 @@ SERVICES = ("ingest", "score", "monitor", "gateway", "web")
 STALLED_AFTER_SECONDS = 120
 LOW_DISK_BYTES = 500_000_000
 LATENCY_WINDOW = timedelta(minutes=15)
+# Prometheus gives a scrape ten seconds, and would blame the monitor for a Redis that hangs.
+_IMPATIENT = {"socket_timeout": 3, "socket_connect_timeout": 3}
 
 
 @dataclass(frozen=True)
@@ -62,23 +66,31 @@ def read_status(settings: Settings, database: Database) -> Status:
     status, triaged = Status(), set()
     try:
         with connect(settings.redis_address()) as redis:
+            redis.get_connection_kwargs().update(_IMPATIENT)
             _read_redis(status, redis)
             triaged = streams.lately_triaged(redis, LATENCY_WINDOW)
         status.servers["redis"] = True
-    except (RedisError, ColpoError) as error:
+    except (RedisError, ColpoError, OSError) as error:
         status.down.append(f"Redis is down: {error}")
     try:
+        _require_file(database)
         check_schema(database)
         with database.read() as connection:
             _read_database(status, connection, triaged)
         status.servers["database"] = True
-    except (DBAPIError, ColpoError) as error:
+    except (DBAPIError, ColpoError, OSError) as error:
         cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
         status.down.append(f"The database is down: {cause}")
-    if settings.data_dir.exists():
+    with suppress(OSError):  # With servers of one's own there need be no data folder.
         status.disk_free_bytes = shutil.disk_usage(settings.data_dir).free
     _name_troubles(status)
     return status
+
+
+def _require_file(database: Database) -> None:
+    """Connecting would make an empty one, in a folder whose name may only be mistyped."""
+    if database.is_sqlite and not Path(file := str(database.engine.url.database)).exists():
+        raise ColpoError(f"there is no {file}: start `colpo up`, or check COLPO_DATA_DIR")
 
 
 def _read_redis(status: Status, redis: Redis) -> None:

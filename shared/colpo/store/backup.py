@@ -1,6 +1,7 @@
 """Backups. From either database a backup is one SQLite file, which later releases migrate."""
 
 import sqlite3
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 from sqlalchemy import URL, Column, ColumnElement, Connection, Date, DateTime, Table, func, select
 
 from colpo.domain.errors import ColpoError
+from colpo.store.batches import among, dialect_of, packed
 from colpo.store.catalogue import metadata
 from colpo.store.database import Database
 from colpo.store.schema import migrate
+from colpo.store.tables import alerts, predictions, results
 
 _BATCH_SIZE = 5000
 
@@ -43,6 +46,20 @@ def restore(spare_copy: Path, database: Database) -> None:
         if database.is_sqlite:
             with database.engine.connect() as connection:
                 source.backup(_driver(connection))
+
+
+def has_results(connection: Connection) -> bool:
+    return connection.scalar(select(results.c.specimen_id).limit(1)) is not None
+
+
+def stored_event_ids(connection: Connection, specimen_ids: Collection[str]) -> set[str]:
+    """Of these specimens' triage events and alerts."""
+    triage, alerted = (
+        select(table.c.event_id).where(among(dialect_of(connection), table.c.specimen_id))
+        for table in (predictions, alerts)
+    )
+    keys = packed(specimen_ids)
+    return {*connection.scalars(triage, keys), *connection.scalars(alerted, keys)}
 
 
 def _check(file: Path) -> None:

@@ -8,8 +8,10 @@ from typing import Annotated
 import typer
 
 from colpo.bus.embedded import EmbeddedRedis
+from colpo.bus.streams import connect
 from colpo.domain.panels import read_panel
 from colpo.host.folders import lock_folder, lock_for_children
+from colpo.runtime.lost_work import refuse_blank_record
 from colpo.settings import Settings
 from colpo.store.database import Database
 from colpo.store.schema import migrate
@@ -49,12 +51,11 @@ def _run(stack: ExitStack, settings: Settings, demo: bool, exit_when_ready: bool
     children_lock = stack.enter_context(lock_for_children(settings.data_dir))
     (demo_folder.clear if demo else demo_folder.refuse)(settings.data_dir)
     place_listeners(demo)
-    embedded = None
-    if not settings.redis_url:
-        embedded = EmbeddedRedis(settings.data_dir / "redis", settings.embedded_redis_url_file)
-        stack.enter_context(embedded)
+    embedded = None if settings.redis_url else stack.enter_context(EmbeddedRedis.of(settings))
     database = stack.enter_context(closing(Database(settings.database_address())))
     migrate(database)
+    with connect(settings.redis_address()) as redis:
+        refuse_blank_record(database, redis)
     supervisor = stack.enter_context(closing(Supervisor(settings, embedded, children_lock)))
     supervisor.start()
     if demo:

@@ -32,7 +32,6 @@ class Supervisor:
     def start(self) -> None:
         self._url = self._settings.redis_address()
         self.redis = connect(self._url)
-        self.redis.ping()
         for name in SERVICES:
             self._start(name)
 
