@@ -7,7 +7,7 @@ from typing import Self
 from urllib.parse import quote
 
 from platformdirs import user_data_path
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from colpo.domain.errors import ColpoError
@@ -41,6 +41,12 @@ class Settings(Environment):
     risk_threshold: float = Field(default=DEFAULT_RISK_THRESHOLD, gt=0, lt=1)
     deadline_days: float = Field(default=14, gt=0, le=3650)
     retention_days: float = Field(default=7, gt=0, le=3650)
+
+    @field_validator("data_dir")
+    @classmethod
+    def _in_full(cls, folder: Path) -> Path:
+        """systemd and `.env` files pass `~` on as it is."""
+        return folder.expanduser().absolute()
 
     @cached_property
     def required_panel(self) -> Panel:

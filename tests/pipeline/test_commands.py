@@ -91,3 +91,9 @@ def test_help_imports_neither_the_scientific_stack_nor_the_servers_clients():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "scipy", "sklearn", "sqlalchemy", "redis", "faststream"}
+
+
+def test_the_data_folder_may_have_any_name(bare_colpo, tmp_path):
+    env = {"HOME": str(tmp_path), "COLPO_DATA_DIR": "~/lab? 100%41"}
+    assert bare_colpo.call("migrate", env=env).returncode == 0
+    assert (tmp_path / "lab? 100%41" / "colpo.sqlite").stat().st_size
