@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from colpo.domain.events import Held, ResultEvent
-from colpo.domain.validation import ResultFields, read_json
+from colpo.domain.result_fields import ResultFields
+from colpo.domain.validation import read_json
 
 GOOD = {"specimen_id": "S1", "assay": "pap", "result": "LSIL", "reported_at": "2026-03-04T15:20Z"}
 

@@ -9,8 +9,8 @@ from typing_extensions import TypedDict
 
 from colpo.bus.streams import ALERTS, DATA_FIELD, RESULTS, TRIAGE
 from colpo.domain.alerts import AlertKind
+from colpo.domain.result_fields import RESULT_FIELDS
 from colpo.domain.rules import Action, Reason
-from colpo.domain.validation import RESULT_FIELDS
 from colpo.domain.vocabulary import RESULTS as SPELLINGS
 from colpo.domain.vocabulary import Assay, Grade, Status
 

@@ -6,23 +6,17 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Annotated, Any, NotRequired
+from typing import Any
 
 import orjson
 from pydantic import (
-    BeforeValidator,
-    Field,
-    StrictInt,
-    StrictStr,
-    StringConstraints,
-    TypeAdapter,
     ValidationError,
 )
-from typing_extensions import TypedDict
 
 from colpo.domain.errors import Unusable, quoted
-from colpo.domain.events import MAX_ENTRY_BYTES, MAX_ID_LENGTH, Held, ResultEvent
+from colpo.domain.events import MAX_ENTRY_BYTES, Held, ResultEvent
 from colpo.domain.precedence import AMENDING
+from colpo.domain.result_fields import ID, RESULT_FIELDS, ResultFields, describe_faults
 from colpo.domain.values import Value, read_value
 from colpo.domain.vocabulary import ASSAYS, STATUSES, Assay, Status, plain
 
@@ -30,45 +24,6 @@ EARLIEST = datetime(1980, 1, 1, tzinfo=UTC)
 SECONDS_AHEAD = 366 * 86_400
 
 _SPECIMEN_ID = re.compile(rb'"specimen_id"\s{0,9}:\s{0,9}"([^"\\]{1,512})"')
-_PRINTABLE = r"^[^\x00-\x1f\x7f]*$"
-_Text = Annotated[
-    str,
-    StringConstraints(
-        strict=True, strip_whitespace=True, max_length=MAX_ID_LENGTH, pattern=_PRINTABLE
-    ),
-]
-_Word = Annotated[str, StringConstraints(strict=True, strip_whitespace=True, max_length=512)]
-_Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-_Type = StrictInt | _Word | Annotated[_Number, Field(multiple_of=1)]  # pandas writes 16.0.
-_Types = Annotated[list[_Type], Field(max_length=256)] | _Type
-_Blank = Annotated[StrictStr, StringConstraints(strip_whitespace=True, max_length=0)]
-# pydantic is quick, but does not know all of ISO 8601: `+01` and `20260304T152000Z` are valid too.
-_IsoTime = Annotated[datetime, BeforeValidator(lambda text: datetime.fromisoformat(str(text)))]
-_Time = Annotated[datetime | _IsoTime, Field(union_mode="left_to_right")]
-_Id = Annotated[_Text | StrictInt, Field(union_mode="left_to_right")]
-
-
-class ResultFields(TypedDict):
-    """One report on one assay of one specimen. Other fields are tolerated."""
-
-    specimen_id: _Id
-    assay: _Word
-    reported_at: _Time
-    result: NotRequired[_Word | StrictInt | _Number | None]
-    genotypes: NotRequired[_Types | None]
-    tested: NotRequired[_Types | None]
-    percent: NotRequired[_Number | _Word | None]
-    status: NotRequired[_Word | None]
-    patient_id: NotRequired[_Id | None]
-    collected_at: NotRequired[Annotated[_Time | _Blank, Field(union_mode="left_to_right")] | None]
-    site: NotRequired[_Id | None]
-    instrument: NotRequired[_Id | None]
-    lot: NotRequired[_Id | None]
-    undated: NotRequired[bool | None]
-
-
-RESULT_FIELDS = TypeAdapter(ResultFields)
-_ID: TypeAdapter[str | int] = TypeAdapter(_Id)
 
 
 def read_event(given: Mapping[str, Any]) -> ResultEvent:
@@ -76,7 +31,7 @@ def read_event(given: Mapping[str, Any]) -> ResultEvent:
     try:
         fields = RESULT_FIELDS.validate_python(given)
     except ValidationError as error:
-        raise Unusable(_describe(error)) from None
+        raise Unusable(describe_faults(error)) from None
     specimen_id = _text(fields["specimen_id"])
     if specimen_id is None:
         raise Unusable("specimen_id is empty")
@@ -145,7 +100,7 @@ def _glimpsed_specimen(payload: bytes) -> str | None:
 def named_specimen(fields: object) -> str | None:
     """The specimen that unusable fields name, if its id at least is sound."""
     try:
-        return _text(_ID.validate_python(fields["specimen_id"]))  # type: ignore[index]
+        return _text(ID.validate_python(fields["specimen_id"]))  # type: ignore[index]
     except (TypeError, KeyError, ValidationError):
         return None
 
@@ -211,15 +166,3 @@ def _instant(name: str, moment: datetime) -> datetime:
             f"{name} {moment.isoformat()} is before {EARLIEST.year} or over a year from now"
         )
     return moment.astimezone(UTC)
-
-
-def _describe(error: ValidationError) -> str:
-    causes: dict[int | str, str] = {}
-    for fault in error.errors(include_url=False, include_input=False):
-        if not fault["loc"]:
-            return "a result event must be a JSON object"
-        unprintable = fault["type"] == "string_pattern_mismatch"
-        causes.setdefault(
-            fault["loc"][0], "has a control character" if unprintable else fault["msg"]
-        )
-    return "; ".join(f"{name}: {cause}" for name, cause in causes.items())
