@@ -144,6 +144,22 @@ def test_held_input_is_known_by_her_id_as_its_sender_writes_it(colpo, database):
     assert "the table held, id 2" in said
 
 
+def test_a_cause_that_quotes_her_id_is_erased_or_named_with_its_alert(colpo, database, redis):
+    feed(database, screen("lab:S1", patient_id="lab:W-141"))
+    for found in ("lab:W-141", "W-141"):
+        feed(database, [Held(b"a.csv is refused", f"no column is an assay; found '{found}'")])
+    with database.write() as connection:
+        resolve(connection, 1, "dismissed", "operator")
+    publish_outbox(database, redis)
+
+    said = colpo.call("erase", "patient", "lab:W-141", *WARRANT, "--yes").stdout
+
+    assert "lab:W-141" not in _everything(database, redis)
+    [(entry_id, _)] = redis.xrange(ALERTS)
+    for place in ("held, id 2", "the table alerts", f"{ALERTS}, entry {entry_id.decode()}"):
+        assert place in said
+
+
 def test_a_specimen_that_is_now_another_woman_s_keeps_its_results(colpo, database, redis):
     feed(database, screen("S9", patient_id="HER-7", pap="HSIL"))
     mended = screen("S9", patient_id="P9", pap="HSIL", status="corrected", hour=2)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any, NamedTuple
 
 import orjson
@@ -53,7 +54,17 @@ def erase_patient(
     entries += _erase_entries(redis, scope)  # What was published meanwhile.
     with database.read() as connection:
         rows = [f"the table {row}" for row in rows_mentioning(connection, scope)]
-    return Erased(number, entries, [*rows, *_compact_servers(database, redis)])
+    remains = [*rows, *_alerts_mentioning(redis, scope), *_compact_servers(database, redis)]
+    return Erased(number, entries, remains)
+
+
+def _alerts_mentioning(redis: Redis, scope: Scope) -> Iterator[str]:
+    """Of the events, only an alert can quote what a sender wrote."""
+    mention = scope.any_spelling()
+    for entry_id, fields in chain.from_iterable(batches_of(redis, ALERTS)):
+        with suppress(KeyError, TypeError, orjson.JSONDecodeError):  # Not one of Colpo's.
+            if mention.search(orjson.loads(fields[DATA_FIELD])["message"]):
+                yield f"the stream {ALERTS}, entry {entry_id.decode()}"
 
 
 def _compact_servers(database: Database, redis: Redis) -> Iterator[str]:

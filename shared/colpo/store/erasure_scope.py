@@ -31,7 +31,8 @@ class Scope(NamedTuple):
 
     def covers_input(self, item: Held) -> bool:
         mention = _mention_by(item.sender, self.patient_id, *self.specimens)
-        return item.specimen_id in self.specimens or bool(mention.search(searchable(item.payload)))
+        text = f"{item.cause} {searchable(item.payload)}"
+        return item.specimen_id in self.specimens or bool(mention.search(text))
 
     def covers_event(self, triage_or_alert: bytes) -> bool:
         event = orjson.loads(triage_or_alert)
@@ -96,13 +97,15 @@ def _owners(events: Sequence[ResultEvent]) -> set[str]:
 def _held_input(
     connection: Connection, patient_id: str, hers: Collection[str], spared: Collection[int]
 ) -> Iterator[tuple[int, str | None]]:
-    query = select(*held.c["id", "specimen_id", "sender", "state", "payload"]).order_by(held.c.id)
+    query = select(*held.c["id", "specimen_id", "sender", "state", "cause", "payload"]).order_by(
+        held.c.id
+    )
     with connection.execute(query.execution_options(yield_per=16)) as rows:
-        for held_id, specimen_id, sender, state, payload in rows:
+        for held_id, specimen_id, sender, state, cause, payload in rows:
             mention = _mention_by(sender, patient_id, *hers)
             if specimen_id in hers:
                 yield held_id, specimen_id
-            elif held_id not in spared and mention.search(searchable(payload)):
+            elif held_id not in spared and mention.search(f"{cause} {searchable(payload)}"):
                 if state == "held":
                     raise ColpoError(
                         f"held input {held_id} mentions her and may hold another's result: replay"
