@@ -14,6 +14,7 @@ from colpo.domain.linking import link, read_biopsy
 from colpo.domain.vocabulary import Histology
 from colpo.store.audit import tables
 from colpo.store.audit.filters import Filters
+from colpo.store.audit.monthly import Monthly
 from colpo.store.audit.record import Record
 from colpo.store.audit.tallies import tally
 from colpo.store.results import events_of
@@ -144,6 +145,10 @@ def test_any_period_source_and_page_agrees_with_the_cases_themselves(database):
         offset = random.randrange(len(expected) + 2)
         with database.read() as connection:
             assert sum(row.cases for row in tally(connection, filters, [])) == len(expected)
+            by = ("pap", "histology", "risk")
+            months = Monthly(connection, filters, by).tally(by, 1)
+            found = {(start, *row) for start, rows in months.items() for row in rows}
+            assert found == set(map(tuple, tally(connection, filters, by, per="month")))
             page = cases(connection, filters, Selection(cohort="all")).page(7, offset)
         assert ids(page["rows"]) == expected[offset : offset + 7]
 

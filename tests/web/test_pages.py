@@ -80,13 +80,14 @@ def test_the_api_gives_what_the_commands_give(lab):
     assert qa.get("/api/audit/summary?sit=north").status_code == 400
 
 
-def test_a_filter_that_would_be_ignored_is_refused(sqlite_web):
+def test_a_mistyped_or_idle_filter_is_refused(sqlite_web):
     qa = sqlite_web.with_token()
     for path, cause in {
         "/performance?sit=north": "is not a filter",
         "/performance?action=routine": "is not a filter",
         "/performance/cases.csv?cel=fn": "is not a filter",
         f"{DRAFT}&sit=north": "is not a filter",
+        "/performance?site=a%09b": "must not hold a tab",
         "/api/audit/summary?site=north&site=south": "site only once",
         "/api/worklists/urgent?site=north": "cannot be filtered by site",
         "/worklists/unmatched.csv?lot=L1": "cannot be filtered by lot",

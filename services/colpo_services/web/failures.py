@@ -33,7 +33,8 @@ def _explain(error: Exception) -> tuple[int, str]:
         unknown = error.detail == "Not Found"
         return error.status_code, "there is nothing at this address" if unknown else error.detail
     if isinstance(error, RequestValidationError):
-        return 422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        return 422, "; ".join(faults).replace("Value error, ", "")
     if isinstance(error, ColpoError):
         return 400, str(error)
     if is_outage(error) or isinstance(error, sqlalchemy.exc.TimeoutError):

@@ -52,12 +52,13 @@ class Strata:
         everyone: Counter[str | None] = Counter()
         for outcomes in self._outcomes.values():
             everyone.update(outcomes)
+        placed = self.endpoint.positive | self.endpoint.negative
         return {
             **corrected_accuracy(self.tallies()).as_json(),
             "cases": everyone.total(),
             "left_out": self.left_out,
             "colposcopy_negative": everyone[Histology.COLPOSCOPY_NEGATIVE],
-            "counted_apart": _count(everyone, set(filter(self._is_apart, GRADE_OF))),
+            "counted_apart": _count(everyone, GRADE_OF.keys() - placed),
         }
 
     def _stratum(self, key: Key, outcomes: Counter[str | None]) -> Stratum:
@@ -77,9 +78,6 @@ class Strata:
             return f"{action}, Pap {pap}"
         side = "positive" if positive else "negative"
         return f"{action}, Pap {pap}, {self._rule.label.lower()} {side}"
-
-    def _is_apart(self, histology: str) -> bool:
-        return self.endpoint.says(histology) is None
 
 
 def head_count(rows: Iterable[Any]) -> dict[str, int]:

@@ -1,21 +1,20 @@
 """Accuracy period by period."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 from sqlalchemy import Connection
 
 from colpo.audit.accuracy import triage_accuracy
 from colpo.audit.risk import RISK_COLUMNS, Risks
-from colpo.audit.rules import ENDPOINTS, MODEL, VERIFIED
+from colpo.audit.rules import ENDPOINTS, MODEL
 from colpo.audit.scope import Report, Scope, as_json, written
 from colpo.audit.strata import STRATIFIERS, Strata
 from colpo.audit.workload import referral_rate
 from colpo.store.audit.filters import Filters
-from colpo.store.audit.tables import AnyRow
-from colpo.store.audit.tallies import describe_profiles, next_month
+from colpo.store.audit.monthly import Monthly
+from colpo.store.audit.tallies import next_month
 
 Period = Literal["month", "quarter", "year"]
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
@@ -26,37 +25,24 @@ def trend(
 ) -> Report:
     """Every period that has cases. One that ends too recently for its biopsies is provisional."""
     scope, months = Scope(connection, filters), _MONTHS[per]
-    counts = _by_period(scope.tally(filters, (*STRATIFIERS, "predicted"), per="month"), months)
+    monthly = Monthly(scope.tables, filters, RISK_COLUMNS)
+    counts = monthly.tally((*STRATIFIERS, "predicted"), months)
     periods = {
-        start: _period(scope, filters.within(start, _end(start, months)), counts[start])
-        for start in sorted(counts)
+        start: _period(scope, filters.within(start, _end(start, months)), rows)
+        for start, rows in counts.items()
     }
     if with_auc:  # Apart, since there are ten times as many rows with the risk as without.
-        risks = _by_period(scope.tally(filters, ["id"], VERIFIED, per="month"), months)
-        profiles = describe_profiles(scope.tables, RISK_COLUMNS, VERIFIED)
-        for start, period in periods.items():
+        for start, risks in monthly.tally(RISK_COLUMNS, months).items():
             strata = Strata(counts[start], MODEL, ENDPOINTS[filters.endpoint])
-            rows = ((*profiles[key], cases) for _, key, cases in risks[start])
-            period["auc"] = as_json(Risks.of(strata, rows).auc())
+            periods[start]["auc"] = as_json(Risks.of(strata, risks).auc())
     return {"per": per, "periods": list(periods.values()), "scope": scope.describe()}
-
-
-def _by_period(rows: Sequence[AnyRow], months: int) -> dict[date, list[AnyRow]]:
-    starts = {
-        month: month.replace(month=month.month - (month.month - 1) % months)
-        for month in {row[0] for row in rows}
-    }
-    periods = defaultdict(list)
-    for row in rows:
-        periods[starts[row[0]]].append(row)
-    return periods
 
 
 def _end(start: date, months: int) -> date:
     return next_month(start.replace(month=start.month + months - 1)) - timedelta(days=1)
 
 
-def _period(scope: Scope, filters: Filters, counts: Sequence[AnyRow]) -> Report:
+def _period(scope: Scope, filters: Filters, counts: Sequence[Any]) -> Report:
     return {
         "since": written(filters.first_day),
         "until": written(filters.last_day),

@@ -1,5 +1,6 @@
 """Which cases a report is about."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
 from typing import Annotated, Literal, Self
@@ -76,13 +77,19 @@ def _screening_assay(text: str) -> str:
     return str(assay)
 
 
+def _one_line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", text):
+        raise ValueError("must not hold a tab, a line break or another control character")
+    return text
+
+
 def _endpoint(value: object) -> object:
     """In an address, a plus sign that was not escaped arrives as a space."""
     return value.strip(" +").upper() + "+" if isinstance(value, str) else value
 
 
 Day = Annotated[date, Field(ge=FIRST_DAY, le=LAST_DAY), BeforeValidator(_written_day)]
-Name = Annotated[str, Field(max_length=MAX_ID_LENGTH, pattern=r"^[^\x00-\x1f\x7f]*$")]
+Name = Annotated[str, Field(max_length=MAX_ID_LENGTH), AfterValidator(_one_line)]
 Endpoint = Literal["CIN2+", "CIN3+"]
 
 

@@ -24,9 +24,9 @@ def outcome_of(connection: Connection, specimen_id: str) -> Outcome:
         return Outcome()
     linked = _linked(connection, case.screen)
     counting = next((each for each in linked if each.specimen_id == row.biopsy_id), None)
-    later_id = {row.eventual_biopsy_id} - {row.biopsy_id, None}
-    later = read_biopsies(connection, "specimen_id", later_id).get(row.eventual_biopsy_id)
-    return Outcome(row.revision, linked, counting, later)
+    others = [key for key in [row.eventual_biopsy_id] if key and key != row.biopsy_id]
+    later = read_biopsies(connection, "specimen_id", others).values()
+    return Outcome(row.revision, linked, counting, next(iter(later), None))
 
 
 def _linked(connection: Connection, screen: Screen) -> tuple[Biopsy, ...]:

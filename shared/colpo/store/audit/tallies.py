@@ -44,33 +44,29 @@ def tally(
     of: Tallied = OUTCOMES,
 ) -> Sequence[AnyRow]:
     """Rows of `start` (if `per`), the profile's columns `by`, and `cases`, in no set order."""
-    columns = [of.profiles.c[name] for name in dict.fromkeys(by)]
-    pieces = []
-    for span, first, last in _pieces(filters, per):
-        start = of.tallies.c.start if span == per else literal(first.replace(day=1))
-        keys = [start.label("start")] if per else []
-        keys += [of.tallies.c.profile_id] if columns else []
-        pieces.append(
-            _matching(of, filters, span, first, last, *where).add_columns(*keys, of.tallies.c.cases)
-        )
-    if not pieces:
+    if (rows := tally_rows(filters, *where, per=per, of=of)) is None:
         return []
-    query = _summed(union_all(*pieces).subquery())
-    if columns:  # Summed by profile first, as sorting numbers is far quicker than sorting words.
-        sums = query.subquery()
-        *starts, profile_id, cases = sums.c
-        query = select(*starts, *columns, cases).where(of.profiles.c.id == profile_id)
-        if "id" not in query.selected_columns:
-            query = _summed(query.subquery())
+    *starts, _, cases = rows.c
+    if columns := [of.profiles.c[name] for name in dict.fromkeys(by)]:
+        # Summed by profile first, as sorting numbers is far quicker than sorting words.
+        *starts, profile_id, cases = _summed(*rows.c).subquery().c
+        query = _summed(*starts, *columns, cases).where(of.profiles.c.id == profile_id)
+    else:
+        query = _summed(*starts, cases)
     return connection.execute(query).all()
 
 
-def describe_profiles(
-    connection: Connection, columns: Sequence[str], *where: Condition
-) -> dict[int, Sequence[Any]]:
-    """For a tally by `id` alone, which spares a long one from repeating the same words."""
-    query = select(*OUTCOMES.profiles.c[("id", *columns)]).where(*where)
-    return {row[0]: row[1:] for row in connection.execute(query)}
+def tally_rows(
+    filters: Filters, *where: Condition, per: Span | None = None, of: Tallied = OUTCOMES
+) -> Subquery | None:
+    """`start` (if `per`), `profile_id` and `cases`, not yet summed. None for an empty period."""
+    pieces = []
+    for span, first, last in _pieces(filters, per):
+        start = of.tallies.c.start if span == per else literal(first.replace(day=1))
+        columns = [start.label("start")] if per else []
+        matching = _matching(of, filters, span, first, last, *where)
+        pieces.append(matching.add_columns(*columns, *of.tallies.c["profile_id", "cases"]))
+    return union_all(*pieces).subquery() if pieces else None
 
 
 def has_cases(connection: Connection, filters: Filters) -> bool:
@@ -120,9 +116,9 @@ def _matching(
     )
 
 
-def _summed(rows: Subquery) -> AnySelect:
+def _summed(*columns: ColumnElement[Any]) -> AnySelect:
     """The last column, by all the others."""
-    *keys, cases = rows.c
+    *keys, cases = columns
     total = cast(func.sum(cases), BigInteger)
     return select(*keys, total.label("cases")).group_by(*keys).having(total > 0)
 
