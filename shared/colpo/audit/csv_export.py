@@ -26,7 +26,8 @@ def csv_chunks(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> Iter
     cells = [_time if name.endswith("_at") or name in _DAYS else _cell for name in columns]
     rest = iter(rows)
     while some := list(islice(rest, 1000)):
-        yield _lines([cell(x) for cell, x in zip(cells, row, strict=True)] for row in some)
+        by_column = zip(cells, zip(*some, strict=True), strict=True)
+        yield _lines(zip(*(map(cell, column) for cell, column in by_column), strict=True))
 
 
 def _lines(rows: Iterable[Iterable[object]]) -> bytes:

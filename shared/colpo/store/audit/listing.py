@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date
 from functools import cached_property
-from operator import sub
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, func, select, tuple_
+from sqlalchemy import Column, Connection, and_, func, or_, select, true, tuple_
 
 from colpo.store.audit import tallies
 from colpo.store.audit.filters import Filters, instants
@@ -55,26 +56,45 @@ class CaseIds:
 
     @cached_property
     def _months(self) -> list[Counter[date]]:
-        return list(map(sub, map(self._tallied, self._segments), self._left_out()))
+        runs = groupby(self._segments, attrgetter("filters"))
+        return [
+            months
+            for filters, run in runs
+            for months in self._count(filters, [and_(true(), *each.conditions) for each in run])
+        ]
 
-    def _tallied(self, segment: Segment) -> Counter[date]:
-        filters, conditions = segment
-        rows = tallies.tally(self._connection, filters, [], *conditions, per="month")
-        return Counter({row.start: row.cases for row in rows})
+    def _count(self, filters: Filters, kinds: Sequence[tallies.Condition]) -> list[Counter[date]]:
+        """Each kind's cases by month. All in one pass, as finding the rows is most of the work."""
+        counts: list[Counter[date]] = [Counter() for _ in kinds]
+        rows = list(self._tallied(filters, kinds))
+        for month, *cases in rows + self._left_out(filters, kinds):
+            for months, number in zip(counts, cases, strict=True):
+                months[month] += number or 0
+        return [+months for months in counts]
 
-    def _left_out(self) -> list[Counter[date]]:
-        """For each segment. One query for all, as finding the cases is most of the work."""
-        if not self._without:
-            return [Counter() for _ in self._segments]
-        counts = (func.count().filter(*_in_segment(each)) for each in self._segments)
-        query = (
-            select(audit_cases.c.month, *counts)
-            .where(among(dialect_of(self._connection), audit_cases.c.specimen_id))
-            .group_by(audit_cases.c.month)
+    def _tallied(self, filters: Filters, kinds: Sequence[tallies.Condition]) -> Sequence[AnyRow]:
+        if (rows := tallies.tally_rows(filters, or_(*kinds), per="month")) is None:
+            return []
+        sums = (
+            func.sum(rows.c.cases).filter(*tallies.profile_among(rows.c.profile_id, filters, kind))
+            for kind in kinds
         )
-        rows = self._connection.execute(query, packed(self._without)).all()
-        places = range(1, len(self._segments) + 1)
-        return [Counter({row[0]: row[place] for row in rows}) for place in places]
+        return self._connection.execute(select(rows.c.start, *sums).group_by(rows.c.start)).all()
+
+    def _left_out(self, filters: Filters, kinds: Sequence[tallies.Condition]) -> list[AnyRow]:
+        """As negative counts."""
+        if not self._without:
+            return []
+        cases = audit_cases.c
+        counts = (
+            -func.count().filter(
+                *tallies.profile_among(cases.profile_id, filters, kind), *_in_period(filters)
+            )
+            for kind in kinds
+        )
+        named = among(dialect_of(self._connection), cases.specimen_id)
+        query = select(cases.month, *counts).where(named).group_by(cases.month)
+        return list(self._connection.execute(query, packed(self._without)))
 
     def _fetch(
         self, segment: Segment, first: date, last: date, offset: int, limit: int
@@ -98,8 +118,10 @@ def case_details(connection: Connection, specimen_ids: Sequence[str]) -> list[An
     cases = audit_cases.c
     query = (
         select(
-            audit_cases,
-            *audit_profiles.c[1:],
+            *cases["specimen_id", "patient_id", "collected_at", "revision", "verdict_id"],
+            *cases["biopsy_id", "eventual_biopsy_id"],
+            *audit_profiles.c["model_id", "basis", "pap", "action", "predicted"],
+            *audit_profiles.c["histology", "eventual_histology"],
             _biopsy_time(cases.biopsy_id).label("biopsied_at"),
             _biopsy_time(cases.eventual_biopsy_id).label("eventual_biopsied_at"),
         )
@@ -153,9 +175,3 @@ def _in_period(filters: Filters) -> list[tallies.Condition]:
         audit_cases.c.collected_at.between(*instants(filters.first_day, filters.last_day)),
         *tallies.source_conditions(audit_cases.c.sources_id, filters),
     ]
-
-
-def _in_segment(segment: Segment) -> list[tallies.Condition]:
-    filters, conditions = segment
-    profiles = tallies.profile_among(audit_cases.c.profile_id, audit_profiles, filters, *conditions)
-    return [*profiles, *_in_period(filters)]

@@ -85,9 +85,10 @@ def monthly_profiles(filters: Filters, first: date, last: date, *where: Conditio
 
 
 def profile_among(
-    profile_id: ColumnElement[int], profiles: Table, filters: Filters, *where: Condition
+    profile_id: ColumnElement[int], filters: Filters, *where: Condition, of: Tallied = OUTCOMES
 ) -> list[Condition]:
     """Not a join, which would test a profile again for each row that has it."""
+    profiles = of.profiles
     wanted = {"pap": filters.pap, "model_id": filters.model, "basis": filters.basis}
     conditions = [*(profiles.c[name] == x for name, x in wanted.items() if x), *where]
     return [profile_id.in_(select(profiles.c.id).where(*conditions))] if conditions else []
@@ -106,13 +107,13 @@ def source_conditions(sources_id: ColumnElement[int], filters: Filters) -> list[
 def _matching(
     of: Tallied, filters: Filters, span: Span, first: date, last: date, *where: Condition
 ) -> AnySelect:
-    profiles, tallies = of
+    tallies = of.tallies
     sources = source_conditions(tallies.c.sources_id, filters)
     return (
         select()
         .where(*sources or [tallies.c.sources_id == WHOLE_LAB])
         .where(tallies.c.span == span, tallies.c.start.between(first, last))
-        .where(*profile_among(tallies.c.profile_id, profiles, filters, *where))
+        .where(*profile_among(tallies.c.profile_id, filters, *where, of=of))
     )
 
 
