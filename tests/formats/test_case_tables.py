@@ -1,4 +1,5 @@
 from datetime import UTC, date, datetime
+from zipfile import ZipFile
 
 import orjson
 import pytest
@@ -198,3 +199,41 @@ def test_rows_for_training_keep_their_places(saved):
     assert (bad.line, bad.results.as_text(), len(bad.faults)) == (3, {"pap": "LSIL"}, 1)
     assert unusable.evidence.unsatisfactory_pap
     assert not any(unusable.results)
+
+
+@pytest.mark.parametrize(
+    ("kind", "outcome"), [("percentage", "held S2"), ("float", "flow negative")]
+)
+def test_an_ods_flow_column_that_mixes_percentages_and_plain_numbers(tmp_path, kind, outcome):
+    text = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    number = '<table:table-cell office:value-type="{}" office:value="{}"/>'
+    rows = [
+        text.format("specimen_id") + text.format("flow"),
+        text.format("S1") + number.format("float", 3.2),
+        text.format("S2") + number.format(kind, 0.021),
+    ]
+    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with ZipFile(path := tmp_path / "book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Cases">{table}</table:table>')
+    assert said(list(read_file(path))) == ["flow positive", outcome]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id,hpv,p16\nS1,neg,neg\n\nid,p16,hpv\nS2,pos,neg\n", "line 4 begins a table"),
+        ("id,pap,hpv,\nS1,NILM,pos,16\n", "a column with no name may hold results"),
+        ('id,hpv,type\nS1,pos,"18, 52"\n', "'type' may hold results"),
+        ("id,pap,HPV result (lab)\nS1,NILM,positive\n", "may hold results"),
+    ],
+)
+def test_results_are_not_read_under_the_wrong_name_or_passed_over(read, text, cause):
+    with pytest.raises(ColpoError, match=cause):
+        read(text)
+
+
+def test_row_numbers_and_a_header_repeated_in_capitals_are_no_results(read):
+    rows = "".join(f"{number},S{number},HSIL\n" for number in range(20))
+    assert said(read(f",id,pap\n{rows},ID,PAP\n")) == ["pap HSIL"] * 20

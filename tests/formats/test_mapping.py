@@ -6,7 +6,7 @@ import pytest
 from colpo.domain.errors import ColpoError
 from colpo.formats.mapping import Mappings, load_mapping
 from colpo.formats.reading import read_file, reread
-from tests.formats.inputs import HSIL, PAP, events, hl7, obr, obx, said
+from tests.formats.inputs import HSIL, PAP, events, hl7, message, obr, obx, said
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -89,3 +89,14 @@ def test_an_hl7_sender_has_at_most_one_mapping(mapped, tmp_path):
 def test_a_mistake_is_named_when_the_mapping_is_loaded(mapped, toml, cause):
     with pytest.raises(ColpoError, match=cause):
         mapped(toml)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_each_message_of_a_file_has_its_senders_mapping(
+    mapped, read, tmp_path, monkeypatch, encoding
+):
+    mapped('hl7_senders = ["LIS|NORTH"]', "north")
+    monkeypatch.setenv("COLPO_MAPPINGS", str(tmp_path / "mappings"))
+    own = message(obx(PAP, HSIL)).decode()
+    items = read(own + own.replace("LIS|LAB", "LIS|NORTH"), suffix=".hl7", encoding=encoding)
+    assert [item.specimen_id for item in items] == ["S1", "north:S1"]

@@ -145,3 +145,7 @@ def test_dates(text):
 def test_a_date_is_never_guessed(text):
     with pytest.raises(Unusable):
         read_date(text)
+
+
+def test_a_short_file_in_utf_8_is_not_taken_for_windows_1252(saved):
+    assert open_table(saved("id,x\naaaMüller,1\n"), ["id"]).texts("id") == ["aaaMüller"]

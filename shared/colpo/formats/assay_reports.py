@@ -7,17 +7,26 @@ from colpo.domain.errors import Unusable, quoted
 from colpo.domain.genotypes import HIGH_RISK_SOUGHT
 from colpo.domain.rules import urgent_reason
 from colpo.domain.values import Value
-from colpo.domain.vocabulary import Assay, Histology, Pap, Status
-from colpo.formats import hpv_panels
+from colpo.domain.vocabulary import Assay, Detection, Histology, Pap, Status
+from colpo.formats import hpv_panels, narratives
 from colpo.formats.answers import read_answer
 from colpo.formats.codes import LabTest, Role
-from colpo.formats.hpv_panels import Part
+from colpo.formats.hpv_panels import Part, is_low_risk
 from colpo.formats.mapping import SenderMapping
 from colpo.formats.observations import Concept, Observation
 
 _SEVERITY: dict[Assay, list[str]] = {
     Assay.PAP: [Pap.UNSATISFACTORY, *Pap],
     Assay.HISTOLOGY: [*Histology],
+}
+_DECISIVE = Role.RESULT, Role.GENOTYPING
+_LOW_GRADE = {Pap.ASC_US, Pap.LSIL, Histology.CIN1}
+_HIGH_GRADE_HISTOLOGY = {
+    Histology.CIN2,
+    Histology.CIN2_3,
+    Histology.CIN3,
+    Histology.AIS,
+    Histology.CANCER,
 }
 
 Tested = tuple[LabTest, Observation]
@@ -41,7 +50,7 @@ def read_reports(tested: Sequence[Tested], mapping: SenderMapping) -> list[Repor
     final = by_status.get(Status.FINAL, []) + by_status.get(Status.CORRECTED, [])
     early = by_status.get(Status.PRELIMINARY, [])
     cancelled = by_status.get(Status.CANCELLED, [])
-    if cancelled and not _has_result(final + early):
+    if cancelled and not _has_result([x for x in final + early if not is_low_risk(x[0])]):
         return _cancellations(cancelled, mapping)
     if _has_result(final):
         values = _values(final, mapping)
@@ -73,7 +82,7 @@ def _status(
     awaits_more = None in statuses or Status.PRELIMINARY in statuses
     if is_typed and awaits_more and not (finding.high_risk or finding.rules_out_high_risk):
         return Status.PRELIMINARY
-    if Status.CORRECTED not in statuses:
+    if Status.CORRECTED not in statuses and not _replaces_a_part(tested):
         return Status.FINAL
     # A correction replaces the assay's whole result. That of a reflex alone would wipe out the
     # pooled positive before it, so it stands beside what is there, and conflicts if it differs.
@@ -81,9 +90,18 @@ def _status(
     return Status.FINAL if is_part and not finding.hpv_16_18 else Status.CORRECTED
 
 
+def _replaces_a_part(tested: Sequence[Tested]) -> bool:
+    """Whether a part is retracted and the rest stands in its place, as in a correction."""
+    gone = [test for test, each in tested if each.status is Status.CANCELLED]
+    gone = [test for test in gone if test.role in _DECISIVE and not is_low_risk(test)]
+    # Beside a pooled result, a cancelled reflex is only one that was not needed.
+    is_pooled = any(not test.tested for test, _ in tested)
+    return any(not (test.tested and is_pooled) for test in gone)
+
+
 def _cancellations(cancelled: Sequence[Tested], mapping: SenderMapping) -> list[Report]:
     tests = [test for test, _ in cancelled]
-    if all(test.role is Role.ADEQUACY for test in tests):
+    if all(test.role is Role.ADEQUACY or is_low_risk(test) for test in tests):
         return []
     if tests[0].assay in HIGH_RISK_SOUGHT and not hpv_panels.is_screening(tests):
         raise Unusable(
@@ -128,11 +146,25 @@ def _read(
 
 def _is_commentary(unread: _Unread, parts: Sequence[Part], coded: set[LabTest]) -> bool:
     """Whether an answer that cannot be read only puts into words a result that was."""
+    if _says_worse(unread, parts):
+        return False
     if unread.test.role is Role.CATEGORY:
         results = {value.finding.result for _, value in parts}
         is_abnormal = "abnormal" in " ".join(unread.answer.words()).lower()
         return not is_abnormal or bool(results - {Pap.NILM, Pap.UNSATISFACTORY})
     return not unread.answer.codings and (unread.observation.is_heading or unread.test in coded)
+
+
+def _says_worse(unread: _Unread, parts: Sequence[Part]) -> bool:
+    findings = [value.finding for _, value in parts]
+    results = {finding.result for finding in findings}
+    if unread.test.assay not in _SEVERITY:
+        worse = None if Detection.POSITIVE in results else narratives.DETECTED
+    elif any(map(urgent_reason, findings)) or results & _HIGH_GRADE_HISTOLOGY:
+        worse = None
+    else:
+        worse = narratives.URGENT if results & _LOW_GRADE else narratives.ABNORMAL
+    return worse is not None and narratives.asserts(worse, unread.answer.words())
 
 
 def _combined(parts: Sequence[Part]) -> list[Value]:

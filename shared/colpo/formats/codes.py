@@ -151,29 +151,9 @@ ANSWERS: Mapping[Assay, Mapping[str, str]] = {
 }
 # Answers that mean something to some assay, and those that only a cervical test can give.
 SPECIFIC_ANSWERS = frozenset(_by_code(_PAP, _HISTOLOGY, _HPV)) - set(_by_code(_DETECTION))
-CERVICAL_ANSWERS = frozenset(_by_code(_HPV)) | frozenset(
-    [
-        "373887005",
-        "416032004",
-        "441087007",
-        "441088002",
-        "62051000119105",
-        "62061000119107",
-        "416033009",
-        "441219009",
-        "441094005",
-        "373882004",
-        "254890008",
-        "447760009",
-        "285836003",
-        "285838002",
-        "252991009",
-        "92564006",
-        "363354003",
-        "285432005",
-        "254886006",
-        "254887002",
-        "254888007",
-        "123842006",
-    ]
+_CERVICAL_GRADES = (
+    "373887005 416032004 441087007 441088002 62051000119105 62061000119107 416033009 441219009 "
+    "441094005 373882004 254890008 447760009 285836003 285838002 252991009 92564006 363354003 "
+    "285432005 254886006 254887002 254888007 123842006 "
 )
+CERVICAL_ANSWERS = frozenset([*_by_code(_HPV), *_CERVICAL_GRADES.split()])

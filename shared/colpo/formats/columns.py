@@ -56,8 +56,11 @@ _LIKE_AN_ASSAY = re.compile(
 )
 _ABOUT_AN_ASSAY = re.compile(
     r"\b(date|time|at|by|id|no|number|lot|comments?|notes?|remarks?|instrument|platform|method"
-    r"|site|lab|\w+ist|vacc\w*|previous|prior|last|history|predicted)\b"
+    r"|site|lab|\w+ist)\b"
 )
+_ANOTHER_MATTER = re.compile(r"\b(vacc\w*|previous|prior|last|history|predicted)\b")
+_URGENT_TYPE = re.compile(r"(hpv\W?)?(\d\d?\W+){0,9}1[68](\W+\d\d?){0,9}", re.IGNORECASE)
+_RESULT_WORDS = {word for each in RESULTS.values() for word in each if len(word) > 2}
 _GRADES = {
     spelling
     for assay in (Assay.PAP, Assay.HISTOLOGY)
@@ -126,18 +129,32 @@ def _result_column(name: str, position: int, meaning: str) -> ResultColumn | Non
 
 def _refuse_if_results(name: str, cells: list[str]) -> None:
     words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z]|\d)", " ", name).casefold()
-    if _ABOUT_AN_ASSAY.search(words):
+    if _ANOTHER_MATTER.search(words):
         return
-    misspelt = get_close_matches(column_key(name), [column_key(each) for each in Assay], 1, 0.8)
     spelled = {plain(cell) for cell in cells if cell}
-    graded = len(spelled & _GRADES) * 2 >= len(spelled) > 0
-    if misspelt or graded or _LIKE_AN_ASSAY.search(words):
+    is_named_so = _LIKE_AN_ASSAY.search(words) is not None
+    if _ABOUT_AN_ASSAY.search(words):
+        suspect = is_named_so and _mostly(spelled, _RESULT_WORDS)
+    elif words.strip() in ("", "type", "types"):
+        is_index = cells[:1] in (["0"], ["1"])  # A data frame numbers its rows under no name.
+        suspect = _mostly(spelled, _GRADES) or (
+            not is_index and any(map(_URGENT_TYPE.fullmatch, cells))
+        )
+    else:
+        misspelt = get_close_matches(column_key(name), [column_key(each) for each in Assay], 1, 0.8)
+        suspect = is_named_so or bool(misspelt) or _mostly(spelled, _GRADES)
+    if suspect:
         raise Unusable(_unplaced(name))
 
 
+def _mostly(spelled: set[str], known: set[str]) -> bool:
+    return len(spelled & known) * 2 >= len(spelled) > 0
+
+
 def _unplaced(name: str) -> str:
+    column = f"the column {quoted(name)}" if name else "a column with no name"
     return (
-        f"the column {quoted(name)} may hold results, but not under a name that Colpo knows;"
+        f"{column} may hold results, but not under a name that Colpo knows;"
         f" rename it ({', '.join(Assay)}), or name or ignore it under [columns] in a mapping"
     )
 

@@ -93,12 +93,14 @@ class _Reader:
         issuer = self.mapping.patients.issuer
         patient_id = _patient_id(of_patient, patient, issuer)
         lacks_issuer = issuer and of_patient and patient_id is None
+        # A report's date is not that of an earlier specimen whose result it repeats.
+        alike = [x for x in lineage if of_specimen in (find(x, "specimen") or [of_specimen])]
         return Subject(
             _identifier(of_specimen, specimen, self.mapping.specimens.issuer)
             or _literal_id(of_specimen),
             patient_id,
             text(specimen, *_COLLECTED)
-            or next(filter(None, (text(each, *_EFFECTIVE) for each in reversed(lineage))), ""),
+            or next(filter(None, (text(each, *_EFFECTIVE) for each in reversed(alike))), ""),
             fault=f"the patient has no id issued by {issuer}" if lacks_issuer else None,
         )
 

@@ -29,9 +29,12 @@ def text(node: object, *paths: str) -> str:
         return ""
     for path in paths:
         direct = node.get(path)
-        for value in (direct,) if type(direct) is str else find(node, path):
-            if type(value) in (str, int, float) and (written := str(value).strip()):
-                return written
+        if type(direct) is str and (written := direct.strip()):
+            return written
+        if direct is not None or "." in path:  # Most that are asked for are plain text, or absent.
+            for value in find(node, path):
+                if type(value) in (str, int, float) and (written := str(value).strip()):
+                    return written
     return ""
 
 

@@ -32,6 +32,10 @@ def sought_by(test: LabTest) -> Group:
     return frozenset().union(*read_groups(test.tested)) if test.tested else everything
 
 
+def is_low_risk(test: LabTest) -> bool:
+    return test.tested is not None and sought_by(test) <= LOW_RISK
+
+
 def is_screening(tests: Collection[LabTest]) -> bool:
     """Whether these tests are a whole HPV result, rather than an addition such as a reflex."""
     sought = frozenset().union(*map(sought_by, tests)) - LOW_RISK

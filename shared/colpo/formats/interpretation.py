@@ -7,24 +7,30 @@ from typing import Any
 
 from colpo.domain.errors import Unusable
 from colpo.domain.events import MAX_MESSAGE_BYTES, Held, Ignored, Intake, ResultEvent
-from colpo.domain.genotypes import LOW_RISK
 from colpo.domain.validation import named_specimen, read_event
 from colpo.domain.vocabulary import Assay, Status
-from colpo.formats import codes
+from colpo.formats import codes, narratives
 from colpo.formats.assay_reports import Report, Tested, read_reports, urgent_values
 from colpo.formats.dates import read_date
-from colpo.formats.hpv_panels import sought_by
+from colpo.formats.hpv_panels import is_low_risk
 from colpo.formats.mapping import SenderMapping
 from colpo.formats.observations import Observation, Subject
 from colpo.formats.result_cells import as_fields
 
 _MAX_HELD_BYTES = 4 * MAX_MESSAGE_BYTES
 _MAX_CAUSES = 8
+_NOT_THIS_SPECIMEN = "not a result of this specimen"
 _EARLIER_SPECIMEN = timedelta(days=30)
-_CERVICAL_TEST = re.compile(r"hpv|papilloma|\bpap\b|papanic|p16|nasba|e6\W?e7", re.IGNORECASE)
-_NO_RESULT = re.compile(r"comment|note|vacc|control|question|indication|reason|\?", re.IGNORECASE)
+_CERVICAL_TEST = re.compile(
+    r"hpv|papilloma|\bpap\b|papanic|thinprep|surepath|(gyn|cervi)\w{0,12}\W{1,3}(cyto|smear|biops)"
+    r"|p16|nasba|e6\W?e7",
+    re.IGNORECASE,
+)
+_NO_RESULT = re.compile(
+    r"comment|note|vacc|control|question|indication|reason|clinical|recommend|disclaim|\?",
+    re.IGNORECASE,
+)
 _DETECTION = re.compile(r"\W*(pos|neg|(not )?detected|invalid|(hpv\W*)?\d[\d, .]{0,20}$)", re.I)
-_CERVICAL_GRADE = re.compile(r"\W*(nilm|asc-?us|asc-h|[lh]sil|cin ?(\d|i+))\b", re.IGNORECASE)
 
 
 def interpret(
@@ -62,7 +68,7 @@ class _Message:
         elif test is None or test.role is codes.Role.IGNORED:
             self._add_other(observation, is_mapped=test is not None)
         elif observation.is_background or observation.test.is_about_the_past():
-            self.ignored.append(Ignored(str(observation.test), "not a result of this specimen"))
+            self.ignored.append(Ignored(str(observation.test), _NOT_THIS_SPECIMEN))
         else:
             key = self._specimen_id(subject), subject.patient_id, test.assay
             self.assays.setdefault(key, []).append((test, observation))
@@ -87,7 +93,7 @@ class _Message:
 
     def _results(self, specimen_id: str | None, tested: list[Tested]) -> Sequence[Intake]:
         code = str(tested[0][1].test)
-        if all(test.tested and sought_by(test) <= LOW_RISK for test, _ in tested):
+        if all(is_low_risk(test) for test, _ in tested):
             return [Ignored(code, "low-risk HPV with no high-risk result")]
         try:
             current = self._current(tested)
@@ -112,6 +118,8 @@ class _Message:
         current = [each for each in tested if not self._predates_specimen(each[1])]
         if not current:
             raise Unusable(f"test {tested[0][1].test} is dated long before its specimen was taken")
+        earlier = len(tested) - len(current)
+        self.ignored += [Ignored(str(tested[0][1].test), _NOT_THIS_SPECIMEN)] * earlier
         return current
 
     def _predates_specimen(self, observation: Observation) -> bool:
@@ -166,14 +174,22 @@ def _label(text: str) -> str:
 
 
 def _looks_cervical(observation: Observation) -> bool:
-    if observation.is_background or not observation.answers:
+    if observation.is_background or not (observation.answers or observation.is_heading):
         return False
     names = " ".join([*observation.test.codes(), *observation.test.words()])
     answers = [name for each in observation.answers for name in each.names()]
     looks_so = (
-        not names
+        (answers and not names)
         or not codes.CERVICAL_ANSWERS.isdisjoint(answers)
-        or any(map(_CERVICAL_GRADE.match, answers))
-        or (_CERVICAL_TEST.search(names) and any(map(_DETECTION.match, answers)))
+        or narratives.asserts(narratives.CERVICAL_GRADE, answers)
+        or (_CERVICAL_TEST.search(names) and _has_outcome(observation, answers))
     )
     return bool(looks_so) and not (observation.test.is_about_the_past() or _NO_RESULT.search(names))
+
+
+def _has_outcome(observation: Observation, answers: list[str]) -> bool:
+    if observation.is_heading:  # No known test stands under it, so its result was not read.
+        return observation.status is not None
+    return any(map(_DETECTION.match, answers)) or any(
+        narratives.asserts(each, answers) for each in (narratives.DETECTED, narratives.ABNORMAL)
+    )

@@ -36,9 +36,8 @@ def _translate(fields: dict[str, Any], mapping: SenderMapping) -> Ignored | None
     if test:
         fields["assay"] = test.assay
         fields["tested"] = fields.get("tested") or test.tested
-        fields["result"] = mapping.answer(test.assay, text.get("result", "")) or fields.get(
-            "result"
-        )
+        if meaning := mapping.answer(test.assay, text.get("result", "")):
+            fields["result"] = meaning
     if "specimen_id" in text:
         fields["specimen_id"] = mapping.specimen_id(text["specimen_id"])
     if "patient_id" in text:

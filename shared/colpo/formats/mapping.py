@@ -9,11 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import (
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, ValidationError, model_validator
 
 from colpo.domain.errors import ColpoError, Unusable, quoted
 from colpo.domain.vocabulary import ASSAYS, Assay, plain

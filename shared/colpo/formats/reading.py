@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from io import StringIO
 from itertools import islice
 from pathlib import Path
@@ -73,13 +73,19 @@ def reread(held: Held, mapping: SenderMapping | None = None) -> list[Intake]:
 
 def _mapping_for(held: Held) -> SenderMapping:
     """An HL7 sender that had no mapping may have been given one since."""
+    mappings = Mappings()
     if held.sender:
-        return Mappings().named(held.sender)
+        return mappings.named(held.sender)
+    is_hl7 = held.format == messages.FORMAT
+    return mappings.for_hl7(*_sender(held.payload)) if is_hl7 else mappings.default
+
+
+def _sender(message: bytes) -> tuple[str, str]:
     try:
-        header = read_header(held.payload)
+        header = read_header(message)
     except Unusable:
-        return default_mapping()
-    return Mappings().for_hl7(header.application, header.facility)
+        return "", ""
+    return header.application, header.facility
 
 
 def _message(data: bytes, format: str, mapping: SenderMapping) -> list[Intake]:
@@ -119,11 +125,16 @@ def _named(path: Path, items: Iterator[Intake]) -> Iterator[Intake]:
         yield from items
 
 
-def _hl7_file(path: Path, encoding: str, mapping: SenderMapping) -> Iterator[Intake]:
+def _hl7_file(path: Path, encoding: str, given: SenderMapping) -> Iterator[Intake]:
+    """Unless a mapping is named, each message has its sender's, as it would over MLLP."""
+    mappings = None if given.name else Mappings()
+    claiming = cache(mappings.for_hl7) if mappings and mappings.folder else None
     # Each message gets its own bytes back, as it may declare a character set of its own.
     with open_lines(path, encoding, "surrogateescape") as lines:
         for text in batches.split_messages(lines):
             data = text.encode(encoding, "surrogateescape")
+            own = claiming and claiming(*_sender(text[:1000].encode(errors="replace")))
+            mapping = own if own and own.name else given
             if isinstance(text, batches.Shortfall):
                 cause = "the batch has fewer messages than its trailer counts"
                 yield Held(data, cause, None, messages.FORMAT, mapping.name)

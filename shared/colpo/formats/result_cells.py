@@ -23,7 +23,7 @@ class FlowDoubt(StrEnum):
     """Why a column's bare numbers may not be percentages."""
 
     CODES = "0 and 1 may be codes for negative and positive"
-    FRACTIONS = "the workbook may keep 2.1% as 0.021"
+    FRACTIONS = "the workbook may keep 2.1% as 0.021 (one saved as .xlsx shows which)"
 
 
 class ResultCells:
@@ -51,7 +51,7 @@ class ResultCells:
 
     def _refuse_if_in_doubt(self, result: str) -> None:
         number = _bare_number(result)
-        if self.flow_doubt and number is not None and number * 100 > FLOW_CUTOFF_PERCENT:
+        if self.flow_doubt and number is not None and FLOW_CUTOFF_PERCENT < number * 100 <= 100:
             raise Unusable(
                 f"{quoted(result)} may not be a percentage, as {self.flow_doubt};"
                 " write it with % or as a word, or give its meaning in a mapping's [answers.flow]"
@@ -81,14 +81,14 @@ def read_flow(text: str) -> Value:
 
 def flow_doubt(cells: Iterable[str], *, shows_percent: bool) -> FlowDoubt | None:
     """Look down a flow column until a number shows that they are percentages."""
+    if not shows_percent:  # Each cell has its own format, so no other number settles it.
+        return FlowDoubt.FRACTIONS
     seen: set[str] = set()
     for cell in cells:
         if cell not in seen and (number := _bare_number(cell)) is not None:
-            if number > 1 or (shows_percent and number not in (0, 1)):
+            if number not in (0, 1):
                 return None
             seen.add(cell)
-    if not shows_percent:
-        return FlowDoubt.FRACTIONS
     # 1.0 alone is a measurement; beside 0.0 it is a data frame's way of writing a code.
     return FlowDoubt.CODES if seen <= {"0", "1"} or seen == {"0.0", "1.0"} else None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,10 +49,14 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """The data: not empty rows, totals, remarks or the header over again."""
         columns, width = self.columns, len(self.columns)
+        names = {name.casefold() for name in columns if name[:1].isalpha()}
         with about_file(self.name):
             widest = self._widest_row()
             for line, cells in self.records():
-                if not any(cells) or cells == columns or _is_remark(cells):
+                if not any(cells) or _is_remark(cells):
+                    continue
+                may_be_header = cells[0].casefold() in names or cells[-1].casefold() in names
+                if (may_be_header or cells == columns) and self._is_header(line, cells):
                     continue
                 if len(cells) == width:
                     yield Row(line, cells)
@@ -107,6 +111,15 @@ class Table:
         if self.index(name) not in self._loaded:
             self.load([name])
         return self._loaded[self.index(name)]
+
+    def _is_header(self, line: int, cells: list[str]) -> bool:
+        """Raises at the header of another table, whose rows would be read under the wrong names."""
+        keys, own = ([column_key(cell) for cell in row] for row in (cells, self.columns))
+        if any(key != other for key, other in zip_longest(keys, own, fillvalue="")):
+            if len(set(keys) & set(own) - {""}) >= 2:
+                raise Unusable(f"line {line} begins a table with other columns; save it on its own")
+            return False
+        return True
 
     def _widest_row(self) -> int:
         """One more than the header if every row ends in a separator, as some programs write."""

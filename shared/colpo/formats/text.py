@@ -21,16 +21,18 @@ TOO_LARGE = f"over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB"
 MAX_PARTS = 100_000
 TOO_MANY_PARTS = f"the message has over the limit of {MAX_PARTS:,}"
 
+_CHARACTER_SETS = ["utf_8", "utf_16", "cp1252"]
 _BLOCK_BYTES = 256 * 1024
 
 
 def encoding_of(data: bytes) -> str:
     """The character set of text that declares none."""
     # Codes and separators look like noise to the library, so no amount of it disqualifies.
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
-    if match is None:
+    matches = from_bytes(data, cp_isolation=_CHARACTER_SETS, threshold=100)
+    if not matches:
         raise Unusable("not text in UTF-8, UTF-16 or Windows-1252")
-    return match.encoding
+    # Not `best()`, which ranks them as prose and can take UTF-8's Müller for MÃ¼ller.
+    return min((match.encoding for match in matches), key=_CHARACTER_SETS.index)
 
 
 def as_text(data: bytes) -> str:

@@ -8,7 +8,7 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
-from zipfile import ZipFile
+from zipfile import ZipFile, is_zipfile
 
 from colpo.domain.errors import Unusable, quoted
 from colpo.formats.cells import Converted
@@ -45,6 +45,7 @@ def read_sheets(path: Path) -> list[Sheet]:
         styles = _styles(path)
         workbook = CalamineWorkbook.from_filelike(file)
         needs_formats = bool(styles and _TELLING_FORMAT.search(styles))
+        shows_percent = styles is not None or _is_ods_without_percentages(path)
         return [
             Sheet(
                 about.name,
@@ -54,7 +55,7 @@ def read_sheets(path: Path) -> list[Sheet]:
                     _plain, workbook.get_sheet_by_name(about.name, load_merged_cells=False)
                 ),
                 hidden=about.visible != SheetVisibleEnum.Visible,
-                shows_percent=styles is not None,
+                shows_percent=shows_percent,
             )
             for about in workbook.sheets_metadata
             if about.typ == SheetTypeEnum.WorkSheet
@@ -84,6 +85,14 @@ def _styles(path: Path) -> bytes | None:
         if "xl/workbook.xml" not in names:
             return None
         return archive.read("xl/styles.xml") if "xl/styles.xml" in names else b""
+
+
+def _is_ods_without_percentages(path: Path) -> bool:
+    if not is_zipfile(path):
+        return False
+    with ZipFile(path) as archive:
+        is_ods = "content.xml" in archive.namelist()
+        return is_ods and b'value-type="percentage"' not in archive.read("content.xml")
 
 
 def _plain(sheet: Any) -> Records:

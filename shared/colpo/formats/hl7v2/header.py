@@ -23,19 +23,15 @@ _CHARACTER_SETS = {
 
 class Header(NamedTuple):
     separators: str
-    # These four are as written, in the message's own separators.
+    # These two are as written, in the message's own separators.
     sending_application: str
     sending_facility: str
-    receiving_application: str
-    receiving_facility: str
     sent_at: str
     message_type: str
     trigger: str
     control_id: str
     processing_id: str
     version: str
-    accept_ack: str
-    application_ack: str
     character_set: str
 
     @property
@@ -73,12 +69,10 @@ def parse_header(text: str) -> Header:
         separators,
         msh[3],
         msh[4],
-        msh[5],
-        msh[6],
         syntax.first(msh, 7),
         syntax.first(msh, 9).upper(),
         syntax.first(msh, 9, 2).upper(),
-        *(syntax.first(msh, field) for field in (10, 11, 12, 15, 16, 18)),
+        *(syntax.first(msh, field) for field in (10, 11, 12, 18)),
     )
 
 

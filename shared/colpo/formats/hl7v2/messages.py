@@ -49,6 +49,8 @@ def read_hl7(data: bytes, mapping: SenderMapping, undeclared: str | None = None)
     orders = find_orders(header.syntax.segments(text), header.syntax)
     if not orders:
         raise Unusable("the message has neither an order (OBR) nor a result (OBX)")
+    if any(order.results for order in orders):  # A local panel may only head the orders after it.
+        orders = [x for x in orders if x.results or mapping.test(_ordered_test(x, header.syntax))]
     observations = (each for order in orders for each in _observations(order, header, mapping))
     return interpret(observations, mapping, data, FORMAT)
 
@@ -71,7 +73,7 @@ def _heading(order: Order, header: Header, mapping: SenderMapping) -> Observatio
         or header.sent_at
     )
     return Observation(
-        _concept(field_of(obr, 4), syntax),
+        _ordered_test(order, syntax),
         (),
         _status(order, syntax),
         subject._replace(collected_at=_zoned(subject.collected_at, header, mapping)),
@@ -82,14 +84,16 @@ def _heading(order: Order, header: Header, mapping: SenderMapping) -> Observatio
     )
 
 
+def _ordered_test(order: Order, syntax: Syntax) -> Concept:
+    return _concept(field_of(order.segments.get("OBR", []), 4), syntax)
+
+
 def _result(
     obx: Segment, order: Observation, header: Header, mapping: SenderMapping
 ) -> Observation:
     syntax, subject = header.syntax, order.subject
-    status, observed_at = (
-        syntax.first(obx, 11).upper(),
-        _zoned(syntax.first(obx, 14), header, mapping),
-    )
+    status = syntax.first(obx, 11).upper()
+    observed_at = _zoned(syntax.first(obx, 14), header, mapping)
     return Observation(
         _concept(field_of(obx, 3), syntax),
         _answers(obx, syntax),
