@@ -144,3 +144,10 @@ def test_https(start_gateway, token, certificates):
     trust = ssl.create_default_context(cafile=certificate)
     with client_of(settings, token, "https://localhost", trust) as client:
         assert client.post("/results", json=EVENT).status_code == 200
+
+
+def test_only_the_first_account_with_no_mapping_keeps_bare_ids(client, sqlite_database, sent):
+    south = {"Authorization": f"Bearer {token_for(sqlite_database, 'south')}"}
+    for headers in ({}, south, {}):
+        assert client.post("/fhir", json=OBSERVATION, headers=headers).status_code == 200
+    assert [item.patient_id for item in sent()] == ["P1", "south:P1", "P1"]

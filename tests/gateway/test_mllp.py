@@ -200,3 +200,14 @@ def test_frames_do_not_depend_on_how_tcp_cuts_them(contents, cuts):
     data, edges = b"".join(map(frame, messages)), [0, *sorted(cuts), None]
     chunks = filter(None, (data[start:end] for start, end in pairwise(edges)))
     assert list(frames(Recorded(chunks))) == [(message, None) for message in messages]
+
+
+def test_only_the_first_facility_with_no_mapping_keeps_bare_ids(start_gateway, sent):
+    for senders in ([b"LIS|LAB", b"LIS|South"], [b"LIS|South", b"LIS|South?", b"ANALYSER|LAB"]):
+        with Line(start_gateway().mllp_port) as line:  # Another gateway knows who was first.
+            for sender in senders:
+                assert line.ask(oru().replace(b"LIS|LAB", sender))[0] == "AA"
+    ids = [(item.specimen_id, item.patient_id) for item in sent()]
+    assert ids[0] == ids[4] == ("S1", "P1")
+    assert ids[1] == ids[2] == ("south:S1", "south:P1")
+    assert len(set(ids)) == 3

@@ -14,6 +14,7 @@ from colpo.formats.reading import read_message
 from colpo_services.gateway.intake import broken_whole
 from colpo_services.gateway.mllp import framed, frames
 from colpo_services.gateway.peer import Peer
+from colpo_services.gateway.unmapped import for_unmapped
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,9 @@ class Hl7Intake:
         mapping = self._mappings.for_hl7(header.application, header.facility)
         if rejected := rejection(header, mapping):
             return Answer("AR", *rejected)
+        if mapping.name is None:  # A facility issues the ids that all its systems use.
+            sender = header.facility or header.application
+            mapping = for_unmapped(self._redis, "mllp", sender, mapping)
         items = read_message(message, "hl7", mapping)
         send(self._redis, items)
         if broken := broken_whole(items):

@@ -20,6 +20,7 @@ from colpo.store.database import Database
 from colpo_services.gateway.http import RETRY_SOON, Conversation, HttpRefusal, Request, Response
 from colpo_services.gateway.intake import broken_whole
 from colpo_services.gateway.peer import Peer
+from colpo_services.gateway.unmapped import for_unmapped
 
 logger = logging.getLogger(__name__)
 
@@ -86,10 +87,11 @@ class HttpIntake:
 
     def _mapping_of(self, sender: str) -> SenderMapping:
         try:
-            return self._mappings.find(sender) or self._mappings.default
+            mapping = self._mappings.find(sender)
         except ColpoError as error:
             logger.error("a mapping is faulty", extra={"sender": sender})
             raise HttpRefusal(503, "transient", f"not stored: {error}", RETRY_SOON) from None
+        return mapping or for_unmapped(self._redis, "http", sender, self._mappings.default)
 
     def _health(self) -> Response:
         failing = self._ailing()

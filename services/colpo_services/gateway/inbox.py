@@ -16,7 +16,7 @@ from colpo.bus.sending import send
 from colpo.domain.errors import ColpoError
 from colpo.domain.events import Held, Intake
 from colpo.formats.mapping import Mappings
-from colpo.formats.reading import read_file
+from colpo.formats.reading import REFUSED_FILE, read_file
 from colpo.runtime.service import Stopped
 from colpo_services.gateway.half_written import Stillness, Version, is_draft
 
@@ -60,11 +60,8 @@ class Inbox:
 
     def sweep(self) -> None:
         """Take every finished file, unless another gateway is at it."""
-        if not (
-            files := self._stillness.watch(
-                _files_in(self._folder, but=(DONE, REFUSED, "lost+found"))
-            )
-        ):
+        files = self._stillness.watch(_files_in(self._folder, but=(DONE, REFUSED, "lost+found")))
+        if not files:
             return
         stuck = None
         with self._turn() as ours:
@@ -103,7 +100,7 @@ class Inbox:
         name = os.fsencode(path.relative_to(self._folder)).decode(errors="replace")
         note = f"{datetime.now(UTC).isoformat()}: {name} is kept in the inbox's folder {REFUSED}"
         told = f"the inbox refused {name}: {cause}"
-        send(self._redis, [Held(note.encode(), told, format="file")])
+        send(self._redis, [Held(note.encode(), told, format=REFUSED_FILE)])
 
     def _shelve(self, path: Path, version: Version, cause: str | None) -> None:
         shelf = self._folder / (REFUSED if cause else DONE) / path.parent.relative_to(self._folder)
