@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.filled import filled_database
 from benchmarks.pipeline_rig import Rig
-from colpo.bus.streams import DATA_FIELD, RESULTS
+from colpo.bus.streams import DATA_FIELD, RESULTS, TRIAGE
 from colpo.host.children import Child
 from colpo.host.ports import free_port
 from colpo.settings import Settings
@@ -147,7 +147,11 @@ def measure(backend, cases, rounds):
         requests, backlog = requests_of(rig, client), Backlog(rig)
         p95s(client, requests, 1)  # Templates are compiled on first use.
         at_rest = p95s(client, requests, rounds)
+        start = time.monotonic()
         draining = p95s(client, requests, rounds, backlog.top_up)
+        rate = (rig.redis.xlen(TRIAGE) - 1) / (time.monotonic() - start)
+        assert rate, "the workers triaged nothing"
+        print(f"On {backend} the workers triaged {rate:,.0f} cases a second meanwhile.\n")
     states = {"at rest": at_rest, "draining": draining}
     return {f"{backend}, {state} (n={n})": ms for state, (n, ms) in states.items()}
 
