@@ -1,4 +1,4 @@
-"""Events on their way back to the lab's systems."""
+"""Events on their way back to the lab's systems, and the senders whose ids are the lab's own."""
 
 from alembic import op
 from sqlalchemy import Column, Integer, Text, UniqueConstraint, text
@@ -38,4 +38,9 @@ def upgrade() -> None:
         ["destination", "due_at", "id"],
         sqlite_where=text("due_at IS NOT NULL"),
         postgresql_where=text("due_at IS NOT NULL"),
+    )
+    op.create_table(
+        "first_senders",
+        Column("listener", Id, primary_key=True),
+        Column("name", Text, nullable=False),
     )

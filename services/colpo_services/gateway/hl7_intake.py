@@ -3,6 +3,7 @@
 import logging
 
 from redis import Redis, RedisError
+from sqlalchemy.exc import SQLAlchemyError
 
 from colpo.bus.sending import send
 from colpo.domain.errors import ColpoError, Unusable
@@ -11,18 +12,20 @@ from colpo.formats.hl7v2.header import read_header, rejection
 from colpo.formats.mapping import Mappings
 from colpo.formats.outbound.acks import Answer, write_ack
 from colpo.formats.reading import read_message
+from colpo.store.database import Database
 from colpo_services.gateway.intake import broken_whole
 from colpo_services.gateway.mllp import framed, frames
 from colpo_services.gateway.peer import Peer
-from colpo_services.gateway.unmapped import for_unmapped
+from colpo_services.gateway.unmapped import UnmappedSenders
 
 logger = logging.getLogger(__name__)
 
 
 class Hl7Intake:
-    def __init__(self, redis: Redis, mappings: Mappings) -> None:
+    def __init__(self, redis: Redis, database: Database, mappings: Mappings) -> None:
         self._redis = redis
         self._mappings = mappings
+        self._unmapped = UnmappedSenders(database, "mllp")
 
     def serve(self, peer: Peer) -> None:
         for message, fault in frames(peer):
@@ -38,8 +41,8 @@ class Hl7Intake:
     def _answer(self, message: bytes) -> Answer:
         try:
             return self._store(message)
-        except RedisError:
-            return Answer("AR", "207", "not stored, as Redis is down or full: send it again")
+        except (RedisError, SQLAlchemyError):
+            return Answer("AR", "207", "not stored, as a server is down or full: send it again")
         except (ColpoError, OSError) as error:  # A mapping is faulty.
             return Answer("AR", "207", f"not stored: {error}")
         except Exception as error:
@@ -60,7 +63,7 @@ class Hl7Intake:
             return Answer("AR", *rejected)
         if mapping.name is None:  # A facility issues the ids that all its systems use.
             sender = header.facility or header.application
-            mapping = for_unmapped(self._redis, "mllp", sender, mapping)
+            mapping = self._unmapped.mapping_for(sender, mapping)
         items = read_message(message, "hl7", mapping)
         send(self._redis, items)
         if broken := broken_whole(items):

@@ -20,7 +20,7 @@ from colpo.store.database import Database
 from colpo_services.gateway.http import RETRY_SOON, Conversation, HttpRefusal, Request, Response
 from colpo_services.gateway.intake import broken_whole
 from colpo_services.gateway.peer import Peer
-from colpo_services.gateway.unmapped import for_unmapped
+from colpo_services.gateway.unmapped import UnmappedSenders
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +40,7 @@ class HttpIntake:
         self._redis = redis
         self._database = database
         self._mappings = mappings
+        self._unmapped = UnmappedSenders(database, "http")
         self._ailing = ailing
 
     def serve(self, peer: Peer) -> None:
@@ -91,7 +92,7 @@ class HttpIntake:
         except ColpoError as error:
             logger.error("a mapping is faulty", extra={"sender": sender})
             raise HttpRefusal(503, "transient", f"not stored: {error}", RETRY_SOON) from None
-        return mapping or for_unmapped(self._redis, "http", sender, self._mappings.default)
+        return mapping or self._unmapped.mapping_for(sender, self._mappings.default)
 
     def _health(self) -> Response:
         failing = self._ailing()

@@ -107,7 +107,7 @@ class Gateway:
 
     def _listeners(self) -> Iterator[Listener]:
         settings, service = self._settings, self._service
-        hl7 = Hl7Intake(service.redis, self._mappings)
+        hl7 = Hl7Intake(service.redis, service.database, self._mappings)
         http = HttpIntake(service.redis, service.database, self._mappings, self.ailing)
         ways = (
             ("mllp", "mllp_port", hl7.serve, listening_context(settings, settings.mllp_client_ca)),

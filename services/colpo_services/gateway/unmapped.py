@@ -3,20 +3,24 @@
 import re
 from hashlib import sha256
 
-from redis import Redis
-
 from colpo.formats.mapping import SenderMapping
+from colpo.store.database import Database
+from colpo.store.gateway_senders import first_sender
 
 _NAME_LENGTH = 32
 
 
-def for_unmapped(redis: Redis, listener: str, sender: str, default: SenderMapping) -> SenderMapping:
-    """A later sender is read as if it had an empty mapping, so its patient 17 is someone else."""
-    key, name = f"colpo:first-sender:{listener}", _namespace(sender)
-    if (first := redis.get(key)) is None:
-        redis.setnx(key, name)
-        first = redis.get(key)
-    return default if first == name.encode() else default.but(name=name)
+class UnmappedSenders:
+    def __init__(self, database: Database, listener: str) -> None:
+        self._database = database
+        self._listener = listener
+        self._first: str | None = None
+
+    def mapping_for(self, sender: str, default: SenderMapping) -> SenderMapping:
+        """A later sender is read as if with an empty mapping, so its patient 17 is someone else."""
+        name = _namespace(sender)
+        self._first = self._first or first_sender(self._database, self._listener, name)
+        return default if name == self._first else default.but(name=name)
 
 
 def _namespace(sender: str) -> str:

@@ -1,4 +1,4 @@
-"""The gateway's table."""
+"""The gateway's tables."""
 
 from sqlalchemy import Column, Index, Integer, Table, Text, UniqueConstraint, text
 
@@ -30,4 +30,12 @@ deliveries = Table(
         postgresql_where=text("due_at IS NOT NULL"),
     ),
     sqlite_autoincrement=True,
+)
+
+# On each listener, the first sender that had no mapping. Its ids are kept as they are.
+first_senders = Table(
+    "first_senders",
+    metadata,
+    Column("listener", Id, primary_key=True),
+    Column("name", Text, nullable=False),
 )
