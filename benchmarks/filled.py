@@ -25,7 +25,7 @@ from tests.support.pipeline import feed, posted
 from tests.support.servers import PostgresServer
 
 CACHE = Path(tempfile.gettempdir()) / "colpo-benchmarks"
-# As docker-compose.yml would be tuned for a lab of this size.
+# As in docker-compose.yml.
 POSTGRESQL_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "4GB"}
 
 _cleanup = ExitStack()

@@ -3,11 +3,11 @@
 from datetime import UTC, datetime, timedelta
 
 import orjson
-from colpo.runtime.serving import Serving
 
 from colpo.domain.panels import Panel
 from colpo.domain.rules import DEFAULT_RISK_THRESHOLD
 from colpo.domain.validation import read_event
+from colpo.runtime.serving import Serving
 from colpo.store import outbox
 from colpo.store.audit.linking import link_queued
 from colpo.store.intake import record
@@ -39,7 +39,7 @@ def feed(database, items, now=None, panel=FULL_PANEL):
 
 def settle(database, now=None, panel=FULL_PANEL):
     serving = Serving(DEFAULT_RISK_THRESHOLD)
-    while triage_queued(database, serving, panel, now):
+    while triage_queued(database, serving, panel, now).cases:
         pass
     while link_queued(database):
         pass

@@ -7,14 +7,15 @@ from sqlalchemy.exc import DataError, IntegrityError
 from colpo.domain.events import Held, Intake, ResultEvent
 from colpo.domain.panels import Panel
 from colpo.store.database import Database
-from colpo.store.intake import Recorded, record
+from colpo.store.intake import PreparedIntake, Recorded, record
 
 
 def store(database: Database, items: Sequence[Intake], panel: Panel) -> Recorded:
     """Record the items, halving a refused batch until the culprit can be held by itself."""
+    prepared = PreparedIntake(items, panel)
     try:
         with database.write() as connection:
-            return record(connection, items, panel)
+            return prepared.record(connection)
     except (DataError, IntegrityError) as error:
         if len(items) > 1:
             middle = len(items) // 2

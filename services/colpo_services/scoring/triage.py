@@ -119,9 +119,12 @@ class _Batch:
         self._alert(case, events, decision)
         if outstanding and state.overdue:
             self.alerts.append(case_alerts.overdue(case, outstanding))
-        patient_id, collected_at = case.patient_id, case.collected_at
-        return CaseState(
-            case.specimen_id, patient_id, collected_at, waiting, state.overdue, revision, judged_on
+        return state._replace(
+            patient_id=case.patient_id,
+            collected_at=case.collected_at,
+            waiting=waiting,
+            revision=revision,
+            judged_on=judged_on,
         )
 
     def _triage(

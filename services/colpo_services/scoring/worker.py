@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
@@ -15,7 +16,7 @@ from colpo.domain.panels import Panel
 from colpo.runtime.publishing import publish_outbox
 from colpo.runtime.service import Service, wait_for_servers
 from colpo.runtime.serving import Judges, Serving
-from colpo.store import jobs
+from colpo.store import jobs, outbox
 from colpo.store.audit.linking import link_queued
 from colpo.store.database import Database
 from colpo_services.scoring.triage import triage_cases, triage_one_by_one
@@ -26,10 +27,16 @@ LULL_SECONDS = 1.0
 CHORE_SECONDS = 10.0
 
 
+class Triaged(NamedTuple):
+    cases: int
+    # Read in the same transaction, which saves each event a round of its own.
+    oldest_parcels: list[outbox.Parcel]
+
+
 def triage_queued(
     database: Database, serving: Serving, panel: Panel, now: datetime | None = None
-) -> int:
-    """Triage one batch of the queued cases, and count them."""
+) -> Triaged:
+    """Triage one batch of the queued cases."""
     try:
         return _take_and(triage_cases, database, serving, panel, now)
     except DBAPIError:
@@ -45,13 +52,13 @@ def _take_and(
     serving: Serving,
     panel: Panel,
     now: datetime | None,
-) -> int:
+) -> Triaged:
     with database.write() as connection:
         specimen_ids = jobs.take(connection, jobs.Job.SCORE)
         if specimen_ids:
             judges = serving.judges(connection)
             triage(connection, specimen_ids, judges, panel, now or datetime.now(UTC))
-    return len(specimen_ids)
+        return Triaged(len(specimen_ids), outbox.oldest_parcels(connection))
 
 
 class ScoringWorker:
@@ -71,8 +78,8 @@ class ScoringWorker:
         busy = self._more_to_triage or self._more_to_link
         rung = self._doorbell.wait(0 if busy else LULL_SECONDS)
         if rung or self._more_to_triage or self._cases_wait():
-            triage_queued(database, self._serving, self._service.panel)
-            publish_outbox(database, self._service.redis)
+            triaged = triage_queued(database, self._serving, self._service.panel)
+            publish_outbox(database, self._service.redis, triaged.oldest_parcels)
             self._more_to_triage, self._more_to_link = self._cases_wait(), False
         else:
             publish_outbox(database, self._service.redis)  # What others posted or a crash left.

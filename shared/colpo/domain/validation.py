@@ -23,6 +23,7 @@ from colpo.domain.vocabulary import ASSAYS, STATUSES, Assay, Status, plain
 EARLIEST = datetime(1980, 1, 1, tzinfo=UTC)
 SECONDS_AHEAD = 366 * 86_400
 
+_EARLIEST_SECONDS = EARLIEST.timestamp()
 _SPECIMEN_ID = re.compile(rb'"specimen_id"\s{0,9}:\s{0,9}"([^"\\]{1,512})"')
 
 
@@ -161,7 +162,7 @@ def _listed(types: list[int | str | float] | str | float | None) -> str | None:
 def _instant(name: str, moment: datetime) -> datetime:
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)
-    if moment < EARLIEST or moment.timestamp() > time.time() + SECONDS_AHEAD:
+    if not _EARLIEST_SECONDS <= moment.timestamp() <= time.time() + SECONDS_AHEAD:
         raise Unusable(
             f"{name} {moment.isoformat()} is before {EARLIEST.year} or over a year from now"
         )

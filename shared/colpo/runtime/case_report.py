@@ -35,7 +35,7 @@ def case_report(
         return None
     case, row = assemble(events), find_case(connection, specimen_id)
     outstanding = settings.required_panel.outstanding(case.evidence) if case else []
-    is_open = bool(row and outstanding and not row["overdue"])
+    is_open = bool(row and outstanding and not row.overdue)
     state = "open" if is_open else "closed" if outstanding else "complete"
     outcome = outcome_of(connection, specimen_id)
     biopsies = events_of(connection, {specimen_id, *(b.specimen_id for b in outcome.biopsies)})
@@ -47,7 +47,7 @@ def case_report(
         "state": state if case else "no screening result",
         "results": case.evidence.as_text() if case else {},
         "waiting_for": outstanding,
-        "deadline": _deadline(row["opened_at"], settings) if row and is_open else None,
+        "deadline": _deadline(row.opened_at, settings) if row and is_open else None,
         "outlook": _outlook(connection, case, bool(held), settings) if case and is_open else None,
         "events": _timeline([event for event in events if event.assay is not Assay.HISTOLOGY]),
         "triage": [orjson.loads(e.to_json()) for e in triage_events_of(connection, specimen_id)],

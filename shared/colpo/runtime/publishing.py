@@ -1,7 +1,7 @@
 """Moving events from the outbox to their streams."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from redis import Redis
@@ -19,17 +19,25 @@ REMEMBERED = timedelta(days=30)
 _STREAMS = {"triage": TRIAGE, "alerts": ALERTS}
 
 
-def publish_outbox(database: Database, redis: Redis) -> None:
-    """Empty the outbox. Any number of processes may: each goes in order, and skips what is sent."""
-    while True:
-        with database.read() as connection:
-            parcels = outbox.oldest_parcels(connection)
-        if not parcels:
-            return
+def publish_outbox(
+    database: Database, redis: Redis, oldest: Sequence[outbox.Parcel] | None = None
+) -> None:
+    """Empty the outbox. Any number of processes may: each goes in order, and skips what is sent.
+
+    A caller that has just committed may have read the `oldest` parcels in its own transaction.
+    """
+    parcels = _oldest(database) if oldest is None else oldest
+    while parcels:
         for parcel in parcels:
             publish_once(redis, _STREAMS[parcel.topic], parcel.id, parcel.lines, REMEMBERED)
         with database.write() as connection:
             outbox.discard(connection, parcels)
+            parcels = outbox.oldest_parcels(connection)
+
+
+def _oldest(database: Database) -> list[outbox.Parcel]:
+    with database.read() as connection:
+        return outbox.oldest_parcels(connection)
 
 
 def republish(database: Database, redis: Redis, since: datetime) -> tuple[int, int]:

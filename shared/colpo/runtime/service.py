@@ -43,7 +43,7 @@ class Service:
     def __init__(self, name: str, settings: Settings) -> None:
         self.settings = settings
         self.panel = settings.required_panel
-        self.database = Database(settings.database_address())
+        self.database = Database(settings.database_address(), for_service=True)
         self.redis = connect(settings.redis_address())
         self.heartbeat = Heartbeat(self.redis, name)
         self.stopping = threading.Event()

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
 
-from sqlalchemy import Connection, Executable, RowMapping, func, select, update
+from sqlalchemy import Connection, Executable, RowMapping, bindparam, func, select, update
 
 from colpo.domain.alerts import ALERT_FIELDS, Alert, AlertKind, alert_json
 from colpo.domain.errors import ColpoError, quoted
@@ -70,11 +70,16 @@ def close_alerts(
 ) -> None:
     """Close these specimens' alerts of a kind whose cause has gone, so that live ones stand out."""
     if specimen_ids:
-        named = among(dialect_of(connection), alerts.c.specimen_id)
-        # A concatenation keeps the planner off the index of all open alerts, which can be long.
-        stale = update(alerts).where(named, alerts.c.kind + "" == kind, _OPEN)
-        signed = {"acknowledged_by": "colpo", "acknowledged_at": now, "note": why}
-        connection.execute(stale.values(signed), packed(specimen_ids))
+        given = packed(specimen_ids) | {"of_kind": kind, "acknowledged_at": now, "note": why}
+        connection.execute(_close(dialect_of(connection)), given)
+
+
+@cache
+def _close(dialect: str) -> Executable:
+    # A concatenation keeps the planner off the index of all open alerts, which can be long.
+    of_kind = alerts.c.kind + "" == bindparam("of_kind")
+    stale = update(alerts).where(among(dialect, alerts.c.specimen_id), of_kind, _OPEN)
+    return stale.values(acknowledged_by="colpo")
 
 
 @cache

@@ -23,13 +23,14 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 
 Insert = postgresql.Insert | sqlite.Insert
+Batch = dict[str, str]
 
 
 def dialect_of(connection: Connection) -> str:
     return connection.dialect.name
 
 
-def packed(rows: Iterable[Any]) -> dict[str, str]:
+def packed(rows: Iterable[Any]) -> Batch:
     """The parameters for a statement built on `unpacked` (rows as tuples) or `among` (keys)."""
     return {"batch": orjson.dumps(list(rows)).decode()}
 

@@ -5,19 +5,23 @@ from datetime import datetime
 from functools import cache
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, RowMapping, func, select, true, update
+from sqlalchemy import Connection, Executable, func, select, true
 
 from colpo.store import jobs
-from colpo.store.batches import among, dialect_of, packed, unpacked
+from colpo.store.batches import among, dialect_of, insert_batch, packed
 from colpo.store.tables import cases
 
 _WAITING = cases.c.waiting == true()  # Spelled as in the partial index.
 
 
 class CaseState(NamedTuple):
+    """A row of `cases`."""
+
     specimen_id: str
     patient_id: str | None
     collected_at: datetime
+    opened_at: datetime
+    arrived: int
     waiting: bool
     overdue: bool
     revision: int
@@ -54,9 +58,9 @@ def specimens_of_patient(connection: Connection, patient_id: str) -> list[Screen
     return sorted(screens, key=lambda screen: screen.collected_at, reverse=True)
 
 
-def find_case(connection: Connection, specimen_id: str) -> RowMapping | None:
-    query = select(cases).where(cases.c.specimen_id == specimen_id)
-    return connection.execute(query).mappings().first()
+def find_case(connection: Connection, specimen_id: str) -> CaseState | None:
+    row = connection.execute(select(cases).where(cases.c.specimen_id == specimen_id)).first()
+    return row and CaseState._make(row)
 
 
 def oldest_open(
@@ -89,17 +93,17 @@ def mark_overdue(connection: Connection, specimen_ids: Collection[str]) -> None:
 
 @cache
 def _lock(dialect: str) -> Executable:
-    query = select(*(cases.c[name] for name in CaseState._fields))
     # In key order, as ingest takes them.
-    ordered = query.where(among(dialect, cases.c.specimen_id)).order_by(cases.c.specimen_id)
+    ordered = select(cases).where(among(dialect, cases.c.specimen_id)).order_by(cases.c.specimen_id)
     return ordered.with_for_update()
 
 
 @cache
 def _save(dialect: str) -> Executable:
-    new = unpacked(dialect, [cases.c[name] for name in CaseState._fields]).subquery()
-    values = {name: new.c[name] for name in CaseState._fields[1:]}
-    return update(cases).where(cases.c.specimen_id == new.c.specimen_id).values(values)
+    # The rows exist. An upsert finds each by its key, where UPDATE FROM leaves it to the planner.
+    statement = insert_batch(dialect, cases)
+    changes = {name: statement.excluded[name] for name in CaseState._fields[1:]}
+    return statement.on_conflict_do_update(index_elements=[cases.c.specimen_id], set_=changes)
 
 
 @cache

@@ -30,10 +30,13 @@ _POSTGRESQL_READ = (
 class Database:
     """Opens nothing until it is used. `schema.open_database` also checks the schema."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, *, for_service: bool = False) -> None:
+        """A service repeats a few statements for ever, and tries again when one fails."""
         url = _read_url(address)
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        self.engine = _sqlite_engine(url) if self.is_sqlite else _postgresql_engine(url)
+        self.engine = (
+            _sqlite_engine(url) if self.is_sqlite else _postgresql_engine(url, for_service)
+        )
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
@@ -46,7 +49,8 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A view of the record as it stood at the first query, which blocks no writer."""
-        with self.engine.connect() as connection:
+        # It ends in a commit, as a rollback would have psycopg drop its prepared statements.
+        with self.engine.begin() as connection:
             connection.exec_driver_sql("BEGIN" if self.is_sqlite else _POSTGRESQL_READ)
             yield connection
 
@@ -87,17 +91,17 @@ def _sqlite_engine(url: URL) -> Engine:
     return engine
 
 
-def _postgresql_engine(url: URL) -> Engine:
+def _postgresql_engine(url: URL, for_service: bool) -> Engine:
     return create_engine(
         url,
         hide_parameters=True,
-        pool_pre_ping=True,
+        pool_pre_ping=not for_service,
         connect_args={
             "connect_timeout": 5,
             "keepalives_idle": 10,
             "tcp_user_timeout": 30_000,
-            # A plan prepared while a table was small would go on scanning it as it grows.
-            "prepare_threshold": None,
+            # A report's best plan depends on its filters.
+            "prepare_threshold": 5 if for_service else None,
             "options": f"{_POSTGRESQL_OPTIONS} {url.query.get('options', '')}",
         },
     )

@@ -12,10 +12,10 @@ from colpo.domain.events import MAX_ID_LENGTH, Held, Ignored, Intake, ResultEven
 from colpo.domain.panels import Panel
 from colpo.domain.vocabulary import Assay
 from colpo.store import jobs
-from colpo.store.assembly import note_arrivals
+from colpo.store.assembly import arrivals, note_arrivals
 from colpo.store.batches import dialect_of, insert_batch, packed
 from colpo.store.held import hold
-from colpo.store.results import add_events
+from colpo.store.results import add_events, event_rows
 from colpo.store.tables import intake
 
 
@@ -25,30 +25,46 @@ class Recorded(NamedTuple):
     to_score: int
 
 
+class PreparedIntake:
+    """Input as rows. Making them needs no transaction, and so holds up no other writer."""
+
+    def __init__(self, items: Sequence[Intake], panel: Panel, now: datetime | None = None) -> None:
+        self._panel, self._now = panel, now or datetime.now(UTC)
+        events = [item for item in items if isinstance(item, ResultEvent)]
+        histology = Assay.HISTOLOGY
+        self._events = event_rows(events, self._now)
+        self._arrivals = arrivals([e for e in events if e.assay is not histology], panel, self._now)
+        self._biopsies = {event.specimen_id for event in events if event.assay is histology}
+        self._unusable = [item for item in items if isinstance(item, Held)]
+        self._ignored = Counter(_code(item) for item in items if isinstance(item, Ignored))
+        self._received, self._storable = len(items), len(events) + len(self._unusable)
+
+    def record(self, connection: Connection) -> Recorded:
+        """Store the items and queue the work that follows. Doing it again changes no case."""
+        used = add_events(connection, self._events)
+        due = note_arrivals(connection, self._arrivals, self._panel)
+        held = hold(connection, self._unusable, self._now)
+        jobs.queue(connection, jobs.Job.SCORE, due)
+        jobs.queue(connection, jobs.Job.LINK, self._biopsies)
+        self._account(connection, used, held)
+        return Recorded(used, held, len(due))
+
+    def _account(self, connection: Connection, used: int, held: int) -> None:
+        tally = {
+            ("received", ""): self._received,
+            ("used", ""): used,
+            ("held", ""): held,
+            ("repeated", ""): self._storable - used - held,
+            **{("ignored", code): count for code, count in self._ignored.items()},
+        }
+        rows = [(self._now.date(), *key, count) for key, count in sorted(tally.items()) if count]
+        connection.execute(_add_to_tally(dialect_of(connection)), packed(rows))
+
+
 def record(
     connection: Connection, items: Sequence[Intake], panel: Panel, now: datetime | None = None
 ) -> Recorded:
-    """Store the items and queue the work that follows. Recording them again changes no case."""
-    now = now or datetime.now(UTC)
-    events = [item for item in items if isinstance(item, ResultEvent)]
-    unusable = [item for item in items if isinstance(item, Held)]
-    screening = [event for event in events if event.assay is not Assay.HISTOLOGY]
-    biopsies = {event.specimen_id for event in events if event.assay is Assay.HISTOLOGY}
-
-    used = add_events(connection, events, now)
-    due = note_arrivals(connection, screening, panel, now)
-    held = hold(connection, unusable, now)
-    jobs.queue(connection, jobs.Job.SCORE, due)
-    jobs.queue(connection, jobs.Job.LINK, biopsies)
-
-    tally = Counter(("ignored", _code(item)) for item in items if isinstance(item, Ignored))
-    tally["received", ""] = len(items)
-    tally["used", ""] = used
-    tally["held", ""] = held
-    tally["repeated", ""] = len(events) - used + len(unusable) - held
-    rows = [(now.date(), *key, count) for key, count in sorted(tally.items()) if count]
-    connection.execute(_add_to_tally(dialect_of(connection)), packed(rows))
-    return Recorded(used, held, len(due))
+    return PreparedIntake(items, panel, now).record(connection)
 
 
 def _code(ignored: Ignored) -> str:

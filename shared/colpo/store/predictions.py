@@ -73,12 +73,8 @@ def _issued(event: TriageEvent) -> Issued:
 
 
 def _add_verdicts(connection: Connection, used: Collection[Verdict | None]) -> None:
-    dialect = dialect_of(connection)
-    by_id = {verdict.id: verdict for verdict in used if verdict}
-    # Asking first is quicker than sending them all, as nearly all are there already.
-    known = set(connection.scalars(_known_verdicts(dialect), packed(by_id)))
-    if rows := [_verdict_row(by_id[key]) for key in sorted(by_id.keys() - known)]:
-        connection.execute(_insert_verdicts(dialect), packed(rows))
+    rows = map(_verdict_row, sorted(filter(None, used), key=lambda verdict: verdict.id))
+    connection.execute(_insert_verdicts(dialect_of(connection)), packed(rows))
 
 
 def _verdict_row(verdict: Verdict) -> tuple[object, ...]:
@@ -110,11 +106,6 @@ def _latest(dialect: str) -> Executable:
         cases.c.revision == predictions.c.revision
     )
     return _events().join(cases, current).where(among(dialect, cases.c.specimen_id))
-
-
-@cache
-def _known_verdicts(dialect: str) -> Executable:
-    return select(verdicts.c.id).where(among(dialect, verdicts.c.id))
 
 
 @cache

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection, Executable, Select, select
@@ -10,19 +11,22 @@ from sqlalchemy import Connection, Executable, Select, select
 from colpo.domain.events import ResultEvent, fingerprint
 from colpo.domain.values import Value, read_value
 from colpo.domain.vocabulary import Assay, Status
-from colpo.store.batches import among, dialect_of, insert_batch, packed
+from colpo.store.batches import Batch, among, dialect_of, insert_batch, packed
 from colpo.store.tables import results
 
 _ASSAYS = {assay.value: assay for assay in Assay}
 _STATUSES = {status.value: status for status in Status}
 
 
-def add_events(connection: Connection, events: Iterable[ResultEvent], now: datetime) -> int:
-    """Store the events that are new, and count them."""
+def event_rows(events: Iterable[ResultEvent], now: datetime) -> Batch:
     received_at = now.astimezone(UTC).isoformat()
     # In key order, so that two workers with the same repeats cannot deadlock.
-    rows = sorted((_row(event, received_at) for event in events), key=lambda row: row[:2])
-    return connection.execute(_insert(dialect_of(connection)), packed(rows)).rowcount if rows else 0
+    return packed(sorted([_row(event, received_at) for event in events], key=itemgetter(0, 1)))
+
+
+def add_events(connection: Connection, rows: Batch) -> int:
+    """Store the events that are new, and count them."""
+    return connection.execute(_insert(dialect_of(connection)), rows).rowcount
 
 
 def events_of(
