@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from colpo.bus.streams import connect
+from colpo.host.ports import free_port
 from colpo.settings import Settings
 from colpo.store.schema import open_database
+from colpo_services.cli.up.addresses import LISTENERS
 from tests.operations.test_up import start_up
 from tests.support.commands import Colpo
 from tests.support.streams import unfinished
@@ -31,8 +33,9 @@ def shell(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     (folder / "examples").symlink_to(ROOT / "examples")
     settings = Settings(data_dir=folder / "data")
-    with Colpo(data_dir=settings.data_dir) as colpo:
-        start_up(colpo)
+    ports = {name: free_port() for name in LISTENERS}
+    with Colpo(data_dir=settings.data_dir, **ports) as colpo:
+        start_up(colpo, env=colpo.env)
         redis, database = connect(settings.redis_address()), open_database(settings)
         env = colpo.env | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 

@@ -14,9 +14,9 @@ from tests.support.pipeline import feed
 
 
 @pytest.fixture(scope="session")
-def lab_urls(sqlite_template, postgres_server, scratch_folder):
+def lab_urls(sqlite_template, postgres_server, tmp_path_factory):
     """A simulated lab with a shadow model, alike on both databases. Only to be read."""
-    path = shutil.copy(sqlite_template, scratch_folder / "lab.sqlite")
+    path = shutil.copy(sqlite_template, tmp_path_factory.mktemp("lab") / "lab.sqlite")
     urls = {
         "sqlite": f"sqlite:///{path}",
         "postgresql": postgres_server.create_database(template="migrated"),

@@ -83,7 +83,8 @@ def test_a_month_of_the_trend_is_the_summary_of_that_month(lab):
 def test_the_shadow_is_compared_on_the_same_cases(lab):
     (compared,) = ask(lab, shadow.shadow)["shadows"]
     tests = compared["tests"]
-    assert compared["auc"] == ask(lab, risk.roc)["auc"] != compared["shadow_auc"]
+    alone = ask(lab, risk.roc)["auc"]  # Summed in other groups, so the last digit may differ.
+    assert compared["auc"] == pytest.approx(alone, abs=1e-12) != compared["shadow_auc"]
     assert compared["shadow_less_active"]["difference"]["estimate"] == pytest.approx(
         compared["shadow_auc"]["estimate"] - compared["auc"]["estimate"]
     )

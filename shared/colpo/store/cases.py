@@ -60,7 +60,7 @@ def specimens_of_patient(connection: Connection, patient_id: str) -> list[Screen
 
 def find_case(connection: Connection, specimen_id: str) -> CaseState | None:
     row = connection.execute(select(cases).where(cases.c.specimen_id == specimen_id)).first()
-    return row and CaseState._make(row)
+    return CaseState._make(row) if row else None
 
 
 def oldest_open(
