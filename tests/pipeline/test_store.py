@@ -113,3 +113,11 @@ def test_large_entries_are_read_in_small_batches(redis, entry_bytes, fewest, mos
     for _ in range(50):
         redis.xadd("s", {"payload": b"x" * entry_bytes})
     assert fewest <= Membership(redis, "s", "g").fitting_count(2000, 1_000_000) <= most
+
+
+def test_an_events_digest_never_changes(sqlite_database):
+    """A later release must know a repeat of what this one stored."""
+    details = {"genotypes": [16], "tested": [16, 18], "collected_at": "2026-03-01", "lot": "L1"}
+    feed(sqlite_database, [event("hpv_dna", "positive", **details)])
+    with sqlite_database.read() as connection:
+        assert connection.scalar(text("SELECT digest FROM results")) == 8294679800714705394

@@ -13,7 +13,7 @@ import sqlalchemy.exc
 
 from colpo.bus.heartbeats import Heartbeat
 from colpo.bus.streams import connect
-from colpo.domain.errors import ColpoError
+from colpo.domain.errors import ColpoError, Unusable
 from colpo.runtime.logs import start_logging
 from colpo.settings import Settings
 from colpo.store.database import Database
@@ -85,9 +85,10 @@ def running(name: str) -> Iterator[Service]:
     try:
         with suppress(Stopped):
             yield service
-    except (ColpoError, OSError, redis.AuthenticationError):
-        raise
     except Exception as error:
+        told_plainly = isinstance(error, ColpoError | OSError | redis.AuthenticationError)
+        if told_plainly and not isinstance(error, Unusable):  # That one may quote a result.
+            raise
         logger.critical("cannot go on", exc_info=True)
         raise ColpoError(f"{name} cannot go on: {_safe_cause(error)}") from None
     finally:
