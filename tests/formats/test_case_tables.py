@@ -237,3 +237,7 @@ def test_results_are_not_read_under_the_wrong_name_or_passed_over(read, text, ca
 def test_row_numbers_and_a_header_repeated_in_capitals_are_no_results(read):
     rows = "".join(f"{number},S{number},HSIL\n" for number in range(20))
     assert said(read(f",id,pap\n{rows},ID,PAP\n")) == ["pap HSIL"] * 20
+
+
+def test_a_row_that_starts_like_a_total_is_read_if_it_has_a_result(read):
+    assert said(read("surname,specimen_id,pap\nSum,S1,HSIL\nTotal,1,\n")) == ["pap HSIL"]

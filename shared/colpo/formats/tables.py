@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from colpo.domain.errors import ColpoError, Unusable, quoted
+from colpo.domain.vocabulary import RESULTS, plain
 from colpo.formats import delimited
 from colpo.formats.cells import decimal_mark, is_missing, read_number
 from colpo.formats.settings import FileSettings
@@ -207,7 +208,9 @@ def _header(records: Records, keys: set[str]) -> _Header:
 
 def _is_remark(cells: list[str]) -> bool:
     first = cells[0]
-    return first.lower() in _TOTALS or (not any(cells[1:]) and _REMARK.match(first) is not None)
+    if first.lower() in _TOTALS:  # Sum is a surname too, and a total has no result in words.
+        return not any(plain(cell) in words for cell in cells[1:] for words in RESULTS.values())
+    return not any(cells[1:]) and _REMARK.match(first) is not None
 
 
 def _misfit(cells: list[str], width: int, widest: int) -> str | None:
