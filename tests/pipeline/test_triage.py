@@ -1,7 +1,7 @@
 """A case's life, through the workers' code on both databases."""
 
 from datetime import UTC, datetime, timedelta
-from itertools import count
+from itertools import chain, count
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -186,6 +186,17 @@ def test_an_open_case_that_arrives_late_still_makes_history(step):
     assert step(event("hpv_dna", "52", "old", collected_at="2025-01-01")) == [
         (2, "P1", "colposcopy")
     ]
+
+
+@pytest.mark.parametrize(("screens", "referred"), [(1, True), (MOST_SCREENS, False)])
+def test_an_open_cases_outlook_has_the_history_that_scoring_will(
+    sqlite_database, screens, referred
+):
+    earlier = (screen(f"old{n}", hpv_dna="52", collected_at="2025-01-01") for n in range(screens))
+    feed(sqlite_database, [*chain(*earlier), *screen(hpv_dna="52", p16=None)])
+    with sqlite_database.read() as connection:
+        actions = case_report(connection, "S1", Settings())["outlook"]["actions"]
+    assert (actions == ("colposcopy",)) is referred
 
 
 def test_a_placeholder_id_has_no_history(sqlite_database):

@@ -17,6 +17,7 @@ from colpo.domain.panels import Panel
 from colpo.domain.revisions import Issued, revise
 from colpo.domain.rules import URGENT_REASONS, Action, Circumstances, Decision
 from colpo.domain.triage import TriageEvent
+from colpo.runtime.histories import Histories
 from colpo.runtime.serving import Judges
 from colpo.store import jobs
 from colpo.store.alerts import close_alerts, raise_alerts
@@ -24,7 +25,6 @@ from colpo.store.cases import CaseState, lock_cases, save_cases
 from colpo.store.held import named_by_held
 from colpo.store.predictions import NewPrediction, issue, last_issued
 from colpo.store.results import events_of
-from colpo_services.scoring.histories import Histories
 
 MOST_FAILURES = 20  # In one batch. Beyond it the fault is not the cases', and the worker must stop.
 

@@ -10,16 +10,16 @@ from sqlalchemy import Connection
 
 from colpo.domain.cases import Case, assemble
 from colpo.domain.events import ResultEvent
-from colpo.domain.history import history_reasons
 from colpo.domain.precedence import counts, standing
 from colpo.domain.rules import Circumstances
 from colpo.domain.vocabulary import Assay
 from colpo.model.outlook import outlook
+from colpo.runtime.histories import Histories
 from colpo.runtime.serving import Serving
 from colpo.settings import Settings
 from colpo.store.alerts import alerts_of
 from colpo.store.audit.outcomes import outcome_of
-from colpo.store.cases import find_case, oldest_open, specimens_of_patient
+from colpo.store.cases import find_case, oldest_open
 from colpo.store.held import list_held
 from colpo.store.predictions import triage_events_of
 from colpo.store.results import events_of
@@ -86,9 +86,7 @@ def open_cases(
 
 def _outlook(connection: Connection, case: Case, held: bool, settings: Settings) -> dict[str, Any]:
     """What the outstanding results could still do to the risk and the action."""
-    screens = specimens_of_patient(connection, case.patient_id) if case.patient_id else []
-    others = events_of(connection, [screen.specimen_id for screen in screens]).values()
-    history = history_reasons(case, filter(None, map(assemble, others)))
+    history = Histories(connection, {case.specimen_id: case}).reasons(case)
     return outlook(
         _serving(settings.risk_threshold).judges(connection).active,
         case.evidence,

@@ -13,7 +13,7 @@ from colpo.store.results import events_of
 
 class Histories:
     def __init__(
-        self, connection: Connection, batch: Mapping[str, Case], states: Sequence[CaseState]
+        self, connection: Connection, batch: Mapping[str, Case], states: Sequence[CaseState] = ()
     ) -> None:
         self.to_judge_again: set[str] = set()
         self._batch = batch
