@@ -12,7 +12,7 @@ from pathlib import Path
 import orjson
 import psutil
 
-from benchmarks.pipeline_rig import _peak_kilobytes
+from benchmarks.pipeline_rig import peak_megabytes
 from colpo.bus.streams import RESULTS, connect
 from colpo.host.ports import free_port
 from colpo.runtime.publishing import publish_outbox
@@ -67,7 +67,7 @@ class Rig(ExitStack):
         each = work()
         seconds, cpu = time.perf_counter() - start, self.cpu_seconds() - cpu
         median = f"{1000 * statistics.median(each):,.1f}" if each else ""
-        peak = _peak_kilobytes(self.gateway.pid) / 1024
+        peak = peak_megabytes(self.gateway.pid)
         cells = f"{count:,} | {count / seconds:,.0f} | {median} | {1000 * cpu / count:,.3f}"
         print(f"| {name} | {cells} | {peak:.0f} |", flush=True)
 

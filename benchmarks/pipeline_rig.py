@@ -90,7 +90,7 @@ class Rig(ExitStack):
         return [worker.cpu_percent() for worker in self.workers]
 
     def peak_megabytes(self):
-        return [_peak_kilobytes(worker.pid) / 1024 for worker in self.workers]
+        return [peak_megabytes(worker.pid) for worker in self.workers]
 
     def _watch(self, last_id, seen, cases):
         while len(seen) < cases:
@@ -127,6 +127,6 @@ def stage_backlog(redis, events, key, group):
             pipeline.execute()
 
 
-def _peak_kilobytes(pid):
+def peak_megabytes(pid):
     with open(f"/proc/{pid}/status") as status:  # noqa: PTH123
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024

@@ -26,9 +26,8 @@ from colpo_services.ingest.subscriber import subscribed_broker
 logger = logging.getLogger(__name__)
 
 MOST_ENTRIES = 2000
-MOST_BYTES = (
-    16 * 1024 * 1024
-)  # Held messages can be large, and a backlog of them must not fill memory.
+# Held messages can be large, and a backlog of them must not fill memory.
+MOST_BYTES = 16 * 1024 * 1024
 ABANDONED_AFTER_SECONDS = 5.0
 UPKEEP_SECONDS = 2.0
 

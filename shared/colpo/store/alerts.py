@@ -59,10 +59,14 @@ def count_open_alerts(connection: Connection) -> dict[AlertKind, int]:
 
 
 def acknowledge(connection: Connection, event_id: str, by: str, note: str | None = None) -> None:
+    if not acknowledge_if_open(connection, event_id, by, note):
+        raise ColpoError(f"no open alert has the id {quoted(event_id)}")
+
+
+def acknowledge_if_open(connection: Connection, event_id: str, by: str, note: str | None) -> bool:
     signed = {"acknowledged_by": by, "acknowledged_at": datetime.now(UTC), "note": note}
     statement = update(alerts).where(alerts.c.event_id == event_id, _OPEN).values(signed)
-    if not connection.execute(statement).rowcount:
-        raise ColpoError(f"no open alert has the id {quoted(event_id)}")
+    return bool(connection.execute(statement).rowcount)
 
 
 def close_alerts(

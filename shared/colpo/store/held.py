@@ -12,9 +12,9 @@ from colpo.domain.alerts import Alert, AlertKind
 from colpo.domain.errors import ColpoError
 from colpo.domain.events import Held
 from colpo.store import jobs
-from colpo.store.alerts import raise_alerts
+from colpo.store.alerts import acknowledge_if_open, raise_alerts
 from colpo.store.batches import among, dialect_of, insert_into, packed
-from colpo.store.tables import alerts, held
+from colpo.store.tables import held
 
 _OPEN = held.c.state == "held"
 _PREVIEW_BYTES = 2000
@@ -93,12 +93,7 @@ def resolve(
     row = connection.execute(statement.returning(held.c.specimen_id, held.c.cause)).first()
     if row is None:
         raise ColpoError(f"no input with the id {held_id} is still held")
-    connection.execute(
-        update(alerts)
-        .where(alerts.c.event_id == _alert(held_id, *row).event_id)
-        .where(alerts.c.acknowledged_at.is_(None))
-        .values(acknowledged_by=by, acknowledged_at=now, note=state)
-    )
+    acknowledge_if_open(connection, _alert(held_id, *row).event_id, by, state)
     jobs.queue(connection, jobs.Job.SCORE, [row.specimen_id] if row.specimen_id else [])
 
 
